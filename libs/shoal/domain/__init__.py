@@ -1,0 +1,1 @@
+"""The agenda language and the catalog, as pure functions and values."""

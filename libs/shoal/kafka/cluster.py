@@ -1,0 +1,189 @@
+"""One installation's topics, and clients that are set up safely for them."""
+
+import logging
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition, murmur2
+from confluent_kafka import Message as KafkaRecord
+from confluent_kafka.admin import AdminClient, ConfigResource
+from confluent_kafka.cimpl import NewTopic
+from tenacity import before_sleep_log, retry, retry_if_exception, wait_exponential
+
+from shoal.config import ConfigError
+from shoal.config.kafka import KafkaConfig
+from shoal.kafka.codec import codec_for
+from shoal.messages.base import Layout
+from shoal.messages.topics import LAYOUT, MAXIMUM_RECORD_BYTES, TOPICS, Topic
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+_CLIENT_DEFAULTS = {"reconnect.backoff.max.ms": 500, "retry.backoff.ms": 20, "retry.backoff.max.ms": 250}
+_PRODUCER = {
+    "enable.idempotence": True,
+    "acks": "all",
+    "partitioner": "murmur2_random",
+    "message.max.bytes": MAXIMUM_RECORD_BYTES,
+}
+_GAPLESS = {"message.timeout.ms": 0, "enable.gapless.guarantee": True, "retries": 2**31 - 1}
+_CONSUMER_DEFAULTS = {"fetch.queue.backoff.ms": 10, "fetch.error.backoff.ms": 100, "queued.max.messages.kbytes": 16384}
+_CONSUMER = {"enable.auto.commit": False, "isolation.level": "read_committed", "allow.auto.create.topics": False}
+_ALIASES = ("delivery.timeout.ms", "request.required.acks", "message.send.max.retries", "transactional.id", "group.id")
+FIXED_SETTINGS = frozenset({*_PRODUCER, *_GAPLESS, *_CONSUMER, *_ALIASES})
+"""Work could be lost if these were changed."""
+_SETTINGS_THAT_MATTER = ("cleanup.policy", "message.timestamp.type", "unclean.leader.election.enable")
+
+
+def _is_passing(error: BaseException) -> bool:
+    if not isinstance(error, KafkaException):
+        return False
+    cause: KafkaError = error.args[0]
+    return cause.retriable() or cause.code() in (
+        KafkaError._TRANSPORT,
+        KafkaError._TIMED_OUT,
+        KafkaError._TIMED_OUT_QUEUE,
+        KafkaError._ALL_BROKERS_DOWN,
+        KafkaError._UNKNOWN_PARTITION,
+        KafkaError.UNKNOWN_TOPIC_OR_PART,
+        KafkaError.LEADER_NOT_AVAILABLE,
+        KafkaError.NOT_LEADER_FOR_PARTITION,
+        KafkaError.REQUEST_TIMED_OUT,
+    )
+
+
+until_kafka_answers = retry(
+    retry=retry_if_exception(_is_passing),
+    wait=wait_exponential(multiplier=0.05, max=1),
+    before_sleep=before_sleep_log(logger, logging.DEBUG),
+)
+"""Repeats a call for as long as the broker is away. No service has anything else to do meanwhile."""
+
+
+class Cluster:
+    layout: Layout
+
+    def __init__(self, config: KafkaConfig) -> None:
+        if fixed := sorted(FIXED_SETTINGS & config.client.keys()):
+            raise ConfigError(f"[kafka.client] may not set {', '.join(fixed)}: Shoal could lose work; remove it")
+        self.config = config
+
+    @classmethod
+    def connect(cls, config: KafkaConfig) -> "Cluster":
+        """Wait for the broker, create the topics that are missing, and check those that are not."""
+        cluster = cls(config)
+        admin = cluster.admin()
+        existing = until_kafka_answers(admin.list_topics)(timeout=5)
+        replicas = config.replication_factor or min(3, len(existing.brokers))
+        layout = cluster.name(LAYOUT)
+        if layout not in existing.topics:
+            cluster._create(admin, [LAYOUT], 1, replicas)
+        cluster.layout = cluster._agree_on_layout()
+        missing = [topic for topic in TOPICS if cluster.name(topic) not in {layout, *existing.topics}]
+        cluster._create(admin, missing, cluster.partitions, replicas)
+        cluster._check(admin)
+        return cluster
+
+    @property
+    def partitions(self) -> int:
+        return self.layout.partitions
+
+    def partitions_of(self, topic: Topic) -> range:
+        return range(self.partitions if topic.partitioned else 1)
+
+    def partition_of(self, key: str) -> int:
+        return murmur2(key.encode(), self.layout.partitions)
+
+    def name(self, topic: Topic) -> str:
+        return f"{self.config.prefix}.{topic.name}"
+
+    def admin(self) -> AdminClient:
+        return AdminClient(self._settings({}, {}))
+
+    def producer(self, **settings: Any) -> Producer:
+        """Never gives up on a record, and fails for good rather than leave a gap. Write `linger_ms` for linger.ms."""
+        fixed = _PRODUCER if "transactional_id" in settings else _PRODUCER | _GAPLESS
+        return Producer(self._settings({"linger.ms": 0}, fixed | _dotted(settings)))
+
+    def consumer(self, **settings: Any) -> Consumer:
+        fixed = {"group.id": f"{self.config.prefix}.reader", "auto.offset.reset": "earliest"} | _CONSUMER
+        return Consumer(self._settings(_CONSUMER_DEFAULTS, fixed | _dotted(settings)))
+
+    def _settings(self, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
+        # Level 3 hides the notes that a setting is for the other kind of client.
+        return {"log_level": 3, **_CLIENT_DEFAULTS, **defaults, **self.config.client, **fixed}
+
+    def read_to_end(self, topic: Topic, partition: int, offset: int = OFFSET_BEGINNING) -> Iterator[list[KafkaRecord]]:
+        """The committed records that a partition has now, a run at a time."""
+        consumer = self.consumer(enable_partition_eof=True, fetch_wait_max_ms=10, auto_offset_reset="error")
+        try:
+            consumer.assign([TopicPartition(self.name(topic), partition, offset)])
+            while True:
+                records = take(consumer, 1.0)
+                errors = [error for record in records if (error := record.error())]
+                yield [record for record in records if not record.error()]
+                for error in errors:
+                    if error.code() == KafkaError._PARTITION_EOF:
+                        return
+                    if not _is_passing(KafkaException(error)):
+                        raise KafkaException(error)
+        finally:
+            consumer.close()
+
+    @until_kafka_answers
+    def _create(self, admin: AdminClient, topics: list[Topic], partitions: int, replicas: int) -> None:
+        safety = {"min.insync.replicas": str(min(2, replicas))}
+        wanted = [
+            NewTopic(self.name(topic), partitions if topic.partitioned else 1, replicas, config=topic.settings | safety)
+            for topic in topics
+        ]
+        for creation in (admin.create_topics(wanted) if wanted else {}).values():
+            try:
+                creation.result()
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise
+
+    def _agree_on_layout(self) -> Layout:
+        """Replicas that start together may each propose one. All take the first."""
+        codec = codec_for(LAYOUT)
+        while not (records := [record for run in self.read_to_end(LAYOUT, 0) for record in run]):
+            producer = self.producer()
+            proposal = Layout(uuid.uuid4().hex, self.config.partitions, FORMAT_VERSION)
+            producer.produce(self.name(LAYOUT), codec.encode([proposal]), partition=0)
+            producer.flush()
+        layout: Layout = codec.decode(records[0].value()).messages[0]
+        if layout.format_version > FORMAT_VERSION:
+            raise ConfigError(f"the topics are in format {layout.format_version}, from a newer Shoal; upgrade this one")
+        return layout
+
+    @until_kafka_answers
+    def _check(self, admin: AdminClient) -> None:
+        found = admin.list_topics(timeout=5).topics
+        resources = {topic: ConfigResource("topic", self.name(topic)) for topic in TOPICS}
+        described = admin.describe_configs(list(resources.values()))
+        for topic, resource in resources.items():
+            name, settings = self.name(topic), described[resource].result()
+            for key in _SETTINGS_THAT_MATTER:
+                if settings[key].value != topic.settings[key]:
+                    raise ConfigError(f"topic {name} has {key}={settings[key].value}; set it to {topic.settings[key]}")
+            if int(settings["max.message.bytes"].value) < MAXIMUM_RECORD_BYTES:
+                raise ConfigError(f"topic {name} takes too small records; set max.message.bytes={MAXIMUM_RECORD_BYTES}")
+            wanted = len(self.partitions_of(topic))
+            has = len(found[name].partitions) if name in found else wanted
+            if 0 < has < wanted:
+                raise ConfigError(f"topic {name} has {has} partitions; add more, to make {wanted}")
+            if has > wanted:
+                logger.warning("topic %s has %d partitions, but only the first %d are used", name, has, wanted)
+
+
+def take(consumer: Consumer, timeout_seconds: float, at_most: int = 500) -> list[KafkaRecord]:
+    """Wait for one record, then take whatever else is there. `consume` alone would wait for a full batch."""
+    first = consumer.poll(timeout_seconds)
+    return [] if first is None else [first, *consumer.consume(at_most - 1, 0)]
+
+
+def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key if key.endswith("_cb") else key.replace("_", "."): value for key, value in settings.items()}

@@ -1,0 +1,80 @@
+"""An owner's way to a real broker."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Producer
+from confluent_kafka import Message as KafkaRecord
+
+from shoal.core import Core
+from shoal.kafka.cluster import Cluster, until_kafka_answers
+from shoal.kafka.owner import Output, stored_row
+from shoal.kafka.store import Store
+from shoal.messages.topics import TOMBSTONE_LIFE_MS
+
+Delivered = Callable[[KafkaError | None, KafkaRecord], None]
+
+
+class KafkaLog:
+    def __init__(self, cluster: Cluster, core_type: type[Core], partition: int, outputs: Producer) -> None:
+        """Fences the partition's earlier owner, so it is made only on assignment, and before restoring."""
+        self._cluster, self._state, self._partition, self._outputs = cluster, core_type.STATE, partition, outputs
+        self._transactions = cluster.producer(
+            transactional_id=f"{cluster.config.prefix}.{core_type.NAME}.{partition}",
+            transaction_timeout_ms=60_000,
+            linger_ms=100,
+        )
+        until_kafka_answers(self._transactions.init_transactions)(5)
+        self._committer = ThreadPoolExecutor(1, "checkpoint")
+
+    def catch_up(self, store: Store) -> None:
+        """Copy into the store what other owners have committed."""
+        offset, synced_ms = store.position()
+        now_ms = int(time.time() * 1000)
+        if now_ms - synced_ms > TOMBSTONE_LIFE_MS // 2:  # it may have missed deletions
+            store.clear()
+            offset = 0
+        try:
+            for run in self._cluster.read_to_end(self._state, self._partition, offset or OFFSET_BEGINNING):
+                if run:
+                    rows = [stored_row(self._state, record.key() or b"", record.value()) for record in run]
+                    store.apply(rows, (run[-1].offset() or 0) + 1, now_ms)
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError._AUTO_OFFSET_RESET:  # the broker was restored from a backup
+                store.clear()
+            raise
+
+    def send(self, output: Output) -> None:
+        self._produce(self._outputs, output, _insist)
+
+    def flush(self) -> bool:
+        return self._outputs.flush(0.5) == 0
+
+    def commit(self, outputs: Sequence[Output]) -> Future[int]:
+        return self._committer.submit(self._commit, outputs)
+
+    def _commit(self, outputs: Sequence[Output]) -> int:
+        producer, offsets = self._transactions, []
+        producer.begin_transaction()
+        for output in outputs[:-1]:
+            self._produce(producer, output, None)
+        self._produce(producer, outputs[-1], lambda _, record: offsets.append(record.offset()))
+        until_kafka_answers(producer.commit_transaction)(5)
+        return offsets[0] or 0
+
+    def _produce(self, producer: Producer, output: Output, delivered: Delivered | None) -> None:
+        topic, key = self._cluster.name(output.topic), output.key or None
+        while True:
+            try:
+                return producer.produce(topic, output.value, key, output.partition, on_delivery=delivered)
+            except BufferError:
+                producer.poll(0.1)
+
+    def close(self) -> None:
+        self._committer.shutdown(wait=False)
+
+
+def _insist(error: KafkaError | None, _: KafkaRecord) -> None:
+    if error:
+        raise KafkaException(error)

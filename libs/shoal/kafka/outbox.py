@@ -1,0 +1,106 @@
+"""Writing messages from asyncio. What is sent in one turn of the loop shares a record."""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from confluent_kafka import KafkaError, KafkaException
+
+from shoal.kafka.cluster import Cluster
+from shoal.kafka.codec import codec_for, split
+from shoal.messages.base import Message
+from shoal.messages.topics import Topic
+
+logger = logging.getLogger(__name__)
+
+BACKLOG_BYTES = 128 << 20
+
+
+class KafkaUnavailable(Exception):
+    """The broker has not confirmed in time. The message may still arrive."""
+
+
+class Outbox:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._loop = cluster, asyncio.get_running_loop()
+        self._producer = cluster.producer(queue_buffering_max_messages=0, queue_buffering_max_kbytes=2**31 - 1)
+        self._batches: dict[tuple[Topic, int], tuple[list[Message], list[asyncio.Future[None]]]] = {}
+        self._sent_bytes = self._confirmed_bytes = 0
+        self._closed = False
+        self._poller = threading.Thread(target=self._poll, name="outbox", daemon=True)
+        self._poller.start()
+
+    @property
+    def congested(self) -> bool:
+        """Whoever can refuse or drop new work should."""
+        return self._sent_bytes - self._confirmed_bytes > BACKLOG_BYTES
+
+    def send(self, topic: Topic, partition: int, message: Message) -> None:
+        """It arrives, in order, unless this process dies first."""
+        batch = self._batches.get((topic, partition))
+        if batch is None:
+            if not self._batches:
+                self._loop.call_soon(self._write)
+            batch = self._batches[topic, partition] = ([], [])
+        batch[0].append(message)
+
+    def confirmation(self, topic: Topic, partition: int, message: Message) -> asyncio.Future[None]:
+        """Send it. The future is done when the broker has it, however long that takes."""
+        self.send(topic, partition, message)
+        confirmed = self._loop.create_future()
+        self._batches[topic, partition][1].append(confirmed)
+        return confirmed
+
+    async def publish(self, topic: Topic, partition: int, message: Message, timeout_seconds: float = 5) -> None:
+        """Return once the broker has it, or raise KafkaUnavailable."""
+        if self.congested:
+            raise KafkaUnavailable
+        try:
+            async with asyncio.timeout(timeout_seconds):
+                await self.confirmation(topic, partition, message)
+        except TimeoutError:
+            raise KafkaUnavailable from None
+
+    async def close(self) -> None:
+        self._write()
+        await asyncio.to_thread(self._producer.flush, 5)
+        self._closed = True
+        await asyncio.to_thread(self._poller.join)
+
+    def _write(self) -> None:
+        batches, self._batches = self._batches, {}
+        for (topic, partition), (messages, waiters) in batches.items():
+            values = [codec_for(topic).encode(run) for run in split(messages)]
+            for value in values:
+                self._sent_bytes += len(value)
+                delivered = partial(self._delivered, len(value), waiters if value is values[-1] else [])
+                _or_crash(self._producer.produce, self._cluster.name(topic), value, None, partition, delivered)
+
+    def _delivered(self, size: int, waiters: list[asyncio.Future[None]], error: KafkaError | None, _: object) -> None:
+        if error:
+            raise KafkaException(error)
+        self._confirmed_bytes += size
+        if waiters:
+            self._loop.call_soon_threadsafe(_confirm, waiters)
+
+    def _poll(self) -> None:
+        while not self._closed:
+            _or_crash(self._producer.poll, 0.25)
+
+
+def _confirm(waiters: list[asyncio.Future[None]]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)
+
+
+def _or_crash(call: Callable[..., object], *arguments: object) -> None:
+    """Going on after a failed write would leave a gap. A restart is what the rest of the system knows how to mend."""
+    try:
+        call(*arguments)
+    except KafkaException as error:
+        logger.critical("a write to Kafka failed for good: %s", error)
+        os._exit(1)

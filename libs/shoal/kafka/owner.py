@@ -1,0 +1,278 @@
+"""One inbox partition's owner: feeds its core, stamps the outputs, and checkpoints.
+
+There is no Kafka client here. `Log` is all that it needs, so a simulation runs this same code.
+"""
+
+import logging
+import sqlite3
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+
+from shoal.core import Context, Core, Timer
+from shoal.core.tables import Change
+from shoal.kafka.codec import Undecodable, codec_for, split
+from shoal.kafka.marks import Marks, advance
+from shoal.kafka.store import Store, StoredRow
+from shoal.messages.base import DeadLetter, Message, Stamp, StateRow, Tick, ViewPosition
+from shoal.messages.topics import DEAD_LETTERS, MAXIMUM_RECORD_BYTES, Topic
+
+logger = logging.getLogger(__name__)
+
+POSITION = "position"
+TIMERS_FOR_ONE_TICK = 500
+TICK_AGAIN_MS = 1000
+LARGEST_BYTES = MAXIMUM_RECORD_BYTES - (1 << 16)
+_LAST_INDEX = 1 << 31
+
+
+class Record(NamedTuple):
+    offset: int
+    time_ms: int
+    value: bytes | None
+
+
+class Output(NamedTuple):
+    topic: Topic
+    partition: int
+    key: str
+    value: bytes | None
+
+
+class Log(Protocol):
+    """Kafka, as one partition's owner sees it."""
+
+    def send(self, output: Output) -> None:
+        """Write it, in order and without gaps."""
+
+    def flush(self) -> bool:
+        """Wait a moment, and say whether the broker has all that was sent."""
+
+    def commit(self, outputs: Sequence[Output]) -> Future[int]:
+        """Write all or none, unless fenced. Gives the offset of the last one."""
+
+
+class Position(msgspec.Struct):
+    next_offset: int = 0
+    now_ms: int = 0
+    epoch: int = 0
+    version: int | None = None
+    announced: bool = True
+    marks: Marks = {}
+
+
+class Rewind(Exception):
+    """Memory can no longer be trusted. Restore, and read again from the checkpoint."""
+
+
+Step = tuple[int, int]
+"""An inbox offset, and the step's place within that record."""
+WHOLE_RECORD, PARK_ONLY = -1, -2
+
+
+class Owner:
+    def __init__(
+        self,
+        core_type: type[Core],
+        partition: int,
+        partitions: int,
+        partition_of: Callable[[str], int],
+        store: Store,
+        log: Log,
+    ) -> None:
+        self._core_type, self._store, self._log = core_type, store, log
+        self._new_context = partial(Context, partition, partitions, partition_of, store)
+        self._poisoned: dict[Step, str] = {}
+        self._committing: tuple[Future[int], list[Change]] | None = None
+        self._skew_ms: int | None = None
+        self._ticked_ms: int | None = None
+        self.partition = partition
+
+    def restore(self) -> int:
+        """Build a core from the store, which the caller has brought up to date. Gives the offset to read from."""
+        self.finish_checkpoint(wait=True)
+        saved = self._store.get(POSITION, "")
+        position = self._position = msgspec.msgpack.decode(saved, type=Position) if saved else Position()
+        self.context = self._new_context()
+        self.context.now_ms = position.now_ms
+        self.core = self._core_type(self.context)
+        self.unsaved_records = 0
+        if position.version != self.core.VERSION:
+            # The epoch is committed before anything is sent in it, so no two versions ever share one.
+            position.epoch, position.version, position.announced = position.epoch + 1, self.core.VERSION, saved is None
+            self._begin_commit()
+            self.finish_checkpoint(wait=True)
+        if not position.announced:
+            self.context.offset = position.next_offset - 1
+            self.core.announce()
+            self._send(self._stamped_outputs())
+            position.announced = True
+        return position.next_offset
+
+    @property
+    def next_offset(self) -> int:
+        return self._position.next_offset
+
+    def read(self, record: Record, local_ms: int) -> None:
+        """Handle the next inbox record. Nothing is sent until the whole of it has been handled."""
+        position, context = self._position, self.context
+        if record.offset < position.next_offset:
+            return
+        context.offset, context.now_ms = record.offset, max(context.now_ms, record.time_ms)
+        self._steps, self._step = 0, WHOLE_RECORD
+        if self._skew_ms is None or record.time_ms - local_ms > self._skew_ms:
+            self._skew_ms = record.time_ms - local_ms
+        try:
+            self._handle(record, local_ms)
+            outputs = self._stamped_outputs()
+        except (MemoryError, OSError, sqlite3.Error):
+            raise
+        except Exception as error:
+            # The same step throws for every owner, so each of them replays it in the same way.
+            blamed = [(record.offset, step) for step in (self._step, WHOLE_RECORD, PARK_ONLY)]
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            reason = f"{type(error).__name__} in {where.name}, line {where.lineno}"  # its text may hold a secret
+            logger.error("%s partition %d, offset %d: %s", self.core.NAME, self.partition, record.offset, reason)
+            self._poisoned[next(step for step in blamed if step not in self._poisoned)] = reason
+            raise Rewind from error
+        self._send(outputs)
+        position.next_offset, position.now_ms = record.offset + 1, context.now_ms
+        self.unsaved_records += 1
+
+    def _handle(self, record: Record, local_ms: int) -> None:
+        try:
+            stamp, messages = codec_for(self.core.INBOX).decode(record.value)
+        except Undecodable as error:
+            return self._park(record.value or b"", f"cannot be decoded: {error}")
+        if not advance(self._position.marks, stamp):
+            return None
+        if reason := self._poisoned.get((record.offset, WHOLE_RECORD)):
+            return self._give_up_on(messages, reason)
+        for message in messages:
+            if type(message) is Tick:
+                self._ticked_ms, self._skew_ms = None, record.time_ms - local_ms
+                self._fire_timers()
+            else:
+                self._take_step(self.core.handle, message)
+        return self.core.end_record()
+
+    def _fire_timers(self) -> None:
+        context = self.context
+        for due_ms, timer in context.timers.due(context.now_ms, TIMERS_FOR_ONE_TICK):
+            if context.timers.claim(due_ms, timer):
+                self._take_step(self.core.wake, timer)
+        for archive in context.archives:
+            archive.expire(context.now_ms, TIMERS_FOR_ONE_TICK)
+
+    def _take_step(self, step: Callable[[Any], None], cause: Message | Timer) -> None:
+        self._step = self._steps = self._steps + 1
+        if self._poisoned and (reason := self._poisoned.get((self.context.offset, self._step))):
+            self._park(self._encoded([cause]), reason)
+            self.core.abandon(cause, reason)
+        else:
+            step(cause)
+        self._step = WHOLE_RECORD
+
+    def _give_up_on(self, messages: list[Message], reason: str) -> None:
+        """No single step is to blame, so all are abandoned. If even that throws, the record is only parked."""
+        self._park(self._encoded(messages), reason)
+        if (self.context.offset, PARK_ONLY) not in self._poisoned:
+            for message in messages:
+                self.core.abandon(message, reason)
+            self.core.end_record()
+
+    def _encoded(self, causes: Sequence[Message | Timer]) -> bytes:
+        return codec_for(self.core.INBOX).encode([cause if isinstance(cause, Message) else Tick() for cause in causes])
+
+    def _park(self, value: bytes, reason: str) -> None:
+        context = self.context
+        value = value[: LARGEST_BYTES // 2]
+        letter = DeadLetter(self.core.INBOX.name, self.partition, context.offset, context.now_ms, reason, value)
+        context.send(DEAD_LETTERS, 0, letter)
+
+    def _stamped_outputs(self) -> list[Output]:
+        outputs: list[Output] = []
+        for (topic, partition, key), messages in self.context.outputs.items():
+            for run in split(messages):
+                value = codec_for(topic).encode(run, self._stamp(self.context.offset, len(outputs)))
+                if len(value) > LARGEST_BYTES:
+                    raise ValueError(f"an output of {len(value)} bytes would not fit {topic.name}")
+                outputs.append(Output(topic, partition, key, value))
+        self.context.outputs.clear()
+        return outputs
+
+    def _stamp(self, offset: int, index: int) -> Stamp:
+        return Stamp(self.core.NAME, self.partition, self._position.epoch, offset, index)
+
+    def _send(self, outputs: list[Output]) -> None:
+        for output in outputs:
+            self._log.send(output)
+
+    def tick_if_due(self, local_ms: int) -> int:
+        """Ask for the time if a timer is due by our guess at the broker's clock. Gives how long to wait."""
+        if self._ticked_ms is not None and local_ms < self._ticked_ms + TICK_AGAIN_MS:
+            return self._ticked_ms + TICK_AGAIN_MS - local_ms
+        if self._ticked_ms is None and self._skew_ms is not None:
+            wait_ms = self.context.next_due_ms() - max(local_ms + self._skew_ms, self.context.now_ms)
+            if wait_ms > 0:
+                return wait_ms
+        self.post([Tick()])
+        self._ticked_ms = local_ms
+        return TICK_AGAIN_MS
+
+    def post(self, messages: Sequence[Message]) -> None:
+        """Write to this owner's own inbox, without a stamp."""
+        self._log.send(Output(self.core.INBOX, self.partition, "", codec_for(self.core.INBOX).encode(messages)))
+
+    def checkpoint(self) -> None:
+        """Begin to save what has changed. The order is what makes it safe:
+
+        1. The broker has every output so far, since nobody will repeat them.
+        2. Rows, views and the inbox position are committed in one transaction, which a fenced owner cannot do.
+        3. Only then does the local store learn of them (`finish_checkpoint`).
+        """
+        if self._committing is None and self._log.flush():
+            self._begin_commit()
+
+    def _begin_commit(self) -> None:
+        changes = self.context.take_changes()
+        changes.append(Change(POSITION, "", msgspec.msgpack.encode(self._position), 0, None, ()))
+        self._committing = self._log.commit([*self._view_outputs(changes), *self._state_outputs(changes)]), changes
+        self.unsaved_records = 0
+
+    def _view_outputs(self, changes: list[Change]) -> Iterator[Output]:
+        for table, key, _, _, topic, events in changes:
+            if topic:
+                yield Output(
+                    topic, self.partition, f"{table}/{key}", codec_for(topic).encode(events) if events else None
+                )
+        reached = ViewPosition(self._stamp(self._position.next_offset - 1, _LAST_INDEX), self._position.now_ms)
+        for topic in dict.fromkeys(change.view_topic for change in changes if change.view_topic):
+            yield Output(topic, self.partition, f"{POSITION}/", codec_for(topic).encode([reached]))
+
+    def _state_outputs(self, changes: list[Change]) -> Iterator[Output]:
+        topic = self.core.STATE
+        encode = codec_for(topic).encode
+        for table, key, value, expires_ms, _, _ in changes:
+            yield Output(topic, self.partition, f"{table}/{key}", value and encode([StateRow(value, expires_ms)]))
+
+    def finish_checkpoint(self, wait: bool = False) -> None:
+        if self._committing is None or not (wait or self._committing[0].done()):
+            return
+        (commit, changes), self._committing = self._committing, None
+        self._store.apply((change[:4] for change in changes), commit.result() + 1, self._position.now_ms)
+        for archive in self.context.archives:
+            archive.committed()
+
+
+def stored_row(topic: Topic, key: bytes, value: bytes | None) -> StoredRow:
+    """A record of a state topic, as the store keeps it."""
+    table, _, name = key.decode().partition("/")
+    if value is None:
+        return table, name, None, 0
+    (row,) = codec_for(topic).decode(value).messages
+    return table, name, row.value, row.expires_ms

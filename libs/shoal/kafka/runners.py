@@ -1,0 +1,175 @@
+"""A runner's side of the contract with the scheduler: heartbeats, windows, reports and logs."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from shoal.domain.secrets import scrub
+from shoal.kafka.cluster import Cluster
+from shoal.kafka.outbox import Outbox
+from shoal.kafka.reader import Reader
+from shoal.messages.runners import (
+    CUT_OFF_MS,
+    HEARTBEAT_MS,
+    AttemptDeclined,
+    AttemptFailed,
+    LogLines,
+    Outcome,
+    Report,
+    RunnerAlive,
+    RunnerLeft,
+    RunnerService,
+    ServedType,
+    StopAttempt,
+    Task,
+)
+from shoal.messages.topics import COMMANDS, LOGS, TASKS
+
+
+class Executor(Protocol):
+    """Does the work of one runner. Both are called on the event loop and must not block."""
+
+    def start(self, task: Task) -> None:
+        """Begin, or adopt, an attempt. It must end in one `Runner.finish` or `Runner.decline`."""
+
+    def stop(self, order: StopAttempt) -> None:
+        """Stop an attempt and then `finish` it. Also called for one that is not active, which needs no report."""
+
+
+class Runner:
+    """One pool of slots: to the scheduler, an instance with its own types and window."""
+
+    executor: Executor
+
+    def __init__(self, runners: "Runners", runner_id: str, types: Iterable[ServedType], window: int) -> None:
+        self.id, self.types, self.window = runner_id, tuple(types), window
+        self.active: dict[str, Task] = {}
+        self._runners, self._outbox = runners, runners.outbox
+        self._has_declined = False
+
+    def report(self, task: Task, report: Report) -> None:
+        """Say that an attempt has started, is waiting, or has progressed."""
+        self._outbox.send(COMMANDS, task.partition, report)
+
+    def finish(self, task: Task, outcome: Outcome) -> None:
+        self.report(task, outcome)
+        self.forget(task)
+
+    async def finish_durably(self, task: Task, outcome: Outcome) -> None:
+        """Return once the broker has the outcome, so that the evidence for it can be removed."""
+        confirmed = self._outbox.confirmation(COMMANDS, task.partition, outcome)
+        self.forget(task)
+        await confirmed
+
+    def forget(self, task: Task) -> None:
+        """Free the slot of an attempt whose outcome is reported some other way."""
+        self.active.pop(task.attempt_id, None)
+        if self._has_declined:  # the partitions that were turned away are waiting to hear of room
+            self._has_declined = False
+            self._runners.announce(self)
+
+    def decline(self, task: Task) -> None:
+        self.active.pop(task.attempt_id, None)
+        self._has_declined = True
+        self.report(task, AttemptDeclined(task.attempt_id, self.id))
+
+    def log(self, task: Task, lines: Sequence[str], secrets: Sequence[str] = ()) -> None:
+        """`secrets` are any beyond those that the task lists."""
+        if self._outbox.congested:
+            return
+        hidden = (*secrets, *(task.extras.secrets if task.extras else ()))
+        shown = tuple(scrub(line, hidden) for line in lines) if hidden else tuple(lines)
+        now_ms = int(time.time() * 1000)
+        entry = LogLines(task.progress_id, task.number, task.attempt_id, task.attempt, now_ms, shown)
+        self._outbox.send(LOGS, task.partition, entry)
+
+    def resize(self, window: int) -> None:
+        """A window of zero drains it."""
+        self.window = window
+        self._runners.announce(self)
+
+    def take(self, order: Task | StopAttempt) -> None:
+        is_active = order.attempt_id in self.active
+        if isinstance(order, StopAttempt):
+            if not is_active:
+                self._outbox.send(COMMANDS, order.partition, AttemptFailed(order.attempt_id, "not running", "lost"))
+            self.executor.stop(order)
+        elif is_active:
+            return
+        elif len(self.active) >= self.window:
+            self.decline(order)
+        else:
+            self.active[order.attempt_id] = order
+            self.executor.start(order)
+
+
+class Runners:
+    """All the runners of one process. They share a partition of their service's tasks topic."""
+
+    def __init__(self, cluster: Cluster, outbox: Outbox, service: RunnerService) -> None:
+        self.outbox = outbox
+        self._cluster, self._service = cluster, service
+        self._partition = cluster.partition_of(uuid.uuid4().hex)
+        self._reader = Reader(cluster, TASKS[service], self._deliver)
+        self._runners: dict[str, Runner] = {}
+        self._heard = time.monotonic()
+        self.listening = asyncio.Event()
+
+    def add(self, label: str, types: Iterable[ServedType], window: int) -> Runner:
+        """The caller sets the runner's `executor` before it next awaits."""
+        runner = Runner(self, f"{label}-{uuid.uuid4().hex[:12]}", types, window)
+        self._runners[runner.id] = runner
+        self.announce(runner)
+        return runner
+
+    def remove(self, runner: Runner, work_stopped: bool = False) -> None:
+        """Its attempts are offered to others, to adopt or to report lost."""
+        if self._runners.pop(runner.id, None):
+            for partition in range(self._cluster.partitions):
+                self.outbox.send(COMMANDS, partition, RunnerLeft(runner.id, work_stopped))
+
+    def announce(self, runner: Runner) -> None:
+        if self.listening.is_set() and runner.id in self._runners:
+            for partition in range(self._cluster.partitions):
+                self.outbox.send(COMMANDS, partition, self._heartbeat(runner))
+
+    async def run(self) -> None:
+        """Take tasks and send heartbeats until cancelled."""
+        end = (await self._reader.ends())[self._partition]
+        self.listening.set()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._reader.run({self._partition: end}))
+            group.create_task(self._beat())
+            group.create_task(self._stop_when_cut_off())
+
+    def _heartbeat(self, runner: Runner) -> RunnerAlive:
+        return RunnerAlive(runner.id, self._service, runner.types, runner.window, self._partition)
+
+    async def _beat(self) -> None:
+        while True:
+            sent = time.monotonic()
+            await asyncio.gather(
+                *(
+                    self.outbox.confirmation(COMMANDS, partition, self._heartbeat(runner))
+                    for runner in self._runners.values()
+                    for partition in range(self._cluster.partitions)
+                )
+            )
+            self._heard = sent
+            await asyncio.sleep(HEARTBEAT_MS / 1000)
+
+    async def _stop_when_cut_off(self) -> None:
+        """The scheduler will soon hand these attempts' slots to others, so they must not go on."""
+        while True:
+            await asyncio.sleep(1)
+            if time.monotonic() - self._heard > CUT_OFF_MS / 1000:
+                for runner in list(self._runners.values()):
+                    for task in [task for task in runner.active.values() if task.extras and task.extras.limited]:
+                        runner.executor.stop(StopAttempt(task.attempt_id, task.partition, task.type))
+
+    def _deliver(self, _: int, runner_id: str, orders: list[Any]) -> None:
+        if runner := self._runners.get(runner_id):
+            for order in orders:
+                runner.take(order)

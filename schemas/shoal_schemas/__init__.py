@@ -1,0 +1,1 @@
+"""The Avro schema of each topic, as package data."""

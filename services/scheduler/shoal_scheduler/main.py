@@ -1,0 +1,17 @@
+"""The scheduler: one core for each partition of the commands topic."""
+
+import msgspec
+
+from shoal.kafka.host import Host
+from shoal.messages.internal import Configure
+from shoal.service import Service
+from shoal_scheduler.core import Scheduler
+from shoal_scheduler.core.settings import Settings
+
+
+async def main(service: Service) -> None:
+    config = service.config
+    settings = Configure(msgspec.json.encode(Settings(config.limits, config.scheduler)).decode())
+    service.host(Host(config, service.cluster, Scheduler, greeting=[settings]))
+    service.started()
+    await service.stopping.wait()
