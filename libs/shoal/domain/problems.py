@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from functools import reduce
 from itertools import islice
 
 from shoal.messages.base import Problem
@@ -39,6 +40,10 @@ def child_path(path: str, step: str | int) -> str:
     if isinstance(step, str) and re.fullmatch(r"[A-Za-z_]\w{0,99}", step):
         return f"{path}.{step}"
     return f"{path}[{step if isinstance(step, int) else repr(step[:100])}]"
+
+
+def json_path(root: str, steps: Iterable[str | int]) -> str:
+    return reduce(child_path, steps, root)
 
 
 def from_validation(error: Exception, root: str = "$") -> Problem:
