@@ -2,6 +2,11 @@
 
 import sys
 from importlib import import_module
+from typing import Annotated, NoReturn
+
+import typer
+
+from shoal.connection import ShoalError
 
 MODULES = {
     "local": ("up", "serve", "doctor"),
@@ -12,11 +17,61 @@ MODULES = {
 
 
 def main() -> None:
-    import typer
+    try:
+        build(sys.argv[1] if sys.argv[1:] else "")(prog_name="shoal")
+    except ModuleNotFoundError as error:
+        _fail(f"this command needs the Python package {error.name!r}, which is not installed here")
+    except Exception as error:
+        # Imported only now, because each would slow every command down.
+        from shoal.config.base import ConfigError
+        from shoal.domain.problems import Refusal
 
-    wanted = [module for module, commands in MODULES.items() if sys.argv[1:2] and sys.argv[1] in commands]
-    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-    app.callback(help="Run pipelines of long jobs.")(lambda: None)
+        if isinstance(error, Refusal):
+            _fail(*(f"{problem.path}: {problem.text}" for problem in error.problems))
+        if isinstance(error, ShoalError | ConfigError | OSError):
+            _fail(*str(error).split("\n"))
+        raise
+
+
+def build(command: str = "") -> typer.Typer:
+    """An app that has `command`, or every command if there is no such one."""
+    app = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
+    )
+    app.callback()(_shoal)
+    wanted = [module for module, commands in MODULES.items() if command in commands]
     for module in wanted or MODULES:
-        app.add_typer(import_module(f"shoal.cli.{module}").app)
-    app()
+        try:
+            app.add_typer(import_module(f"shoal.cli.{module}").app)
+        except ModuleNotFoundError:
+            # A service's image has only that service's libraries, and its help lists what works there.
+            if wanted:
+                raise
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"shoal {version('shoal')}")
+        raise typer.Exit
+
+
+def _shoal(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Run pipelines of long jobs. Start with `shoal up`, then `shoal submit FILE --watch`."""
+
+
+def _fail(*lines: str) -> NoReturn:
+    from shoal.cli.output import plain
+
+    for line in lines:
+        print(f"error: {plain(line)}", file=sys.stderr)
+    sys.exit(1)
