@@ -1,0 +1,173 @@
+"""An HTTP client for URLs that users choose. It reaches no private address unless the operator allows it.
+
+The guard sits where a socket is opened, so it judges the very address that is connected to: a name that resolves
+differently the second time, or an odd spelling of an address, gains nothing. Redirects are not followed.
+"""
+
+import asyncio
+import errno
+import os
+import socket
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from ipaddress import IPv6Address, ip_address, ip_network
+from typing import Any, NamedTuple
+
+import aiohttp
+from aiohttp.abc import AbstractResolver
+from yarl import URL
+
+LONGEST_URL = 8192
+_DRAIN_SECONDS = 1
+_REFUSED_ERRNO = errno.EPERM
+
+_NOT_PUBLIC = tuple(
+    ip_network(network)
+    for networks in (
+        "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24",
+        "192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3",
+        "::/3 4000::/2 8000::/1",  # everything outside global unicast
+        "2001::/32 2001:db8::/32 2002::/16 3fff::/20",  # tunnels to IPv4, and documentation
+    )
+    for network in networks.split()
+)
+
+
+class CallFailed(Exception):
+    """No reply came. The text says why, and holds no part of the URL but its host."""
+
+
+class CallRefused(CallFailed):
+    """The request was not sent, and sending the same again would not help."""
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    """Names match in any case."""
+    body: bytes
+    is_cut_short: bool
+    """The body was longer than the caller allowed."""
+
+
+def parse_url(text: str) -> URL:
+    """Raises CallRefused unless it is an absolute http(s) URL."""
+    if len(text) > LONGEST_URL:
+        raise CallRefused(f"the URL is longer than {LONGEST_URL} characters")
+    try:
+        url = URL(text)
+        if url.scheme in ("http", "https") and url.host and url.port and text.isprintable():
+            return url
+    except ValueError:
+        pass
+    raise CallRefused("the URL must be a valid one that starts with http:// or https:// and names a host")
+
+
+class AddressGuard:
+    def __init__(self, allow: Iterable[str]) -> None:
+        self._allowed = [ip_network(network, strict=False) for network in allow]
+
+    def objection(self, address_text: str) -> str:
+        """Why an IP address may not be reached, or nothing if it may."""
+        try:
+            address = ip_address(address_text)
+        except ValueError:
+            return f"{address_text} is not an IP address in its usual form"
+        if isinstance(address, IPv6Address) and address.ipv4_mapped:
+            address = address.ipv4_mapped
+        if any(address in network for network in _NOT_PUBLIC) and not any(address in each for each in self._allowed):
+            return f"{address} is not a public address; to reach it, list its range in [webhooks] allow"
+        return ""
+
+
+class GuardedClient:
+    """Keeps connections alive, but no cookies. The caller limits how many requests run at once."""
+
+    def __init__(
+        self,
+        allow: Iterable[str],
+        resolver: AbstractResolver | None = None,
+        open_socket: Callable[[int, int, int], socket.socket] = socket.socket,
+    ) -> None:
+        """Call it on the event loop. `allow` is `[webhooks] allow`."""
+        self.guard, self._open_socket = AddressGuard(allow), open_socket
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, resolver=resolver, socket_factory=self._guarded_socket),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+            headers={"User-Agent": "Shoal"},
+        )
+
+    async def request(
+        self,
+        method: str,
+        url: str | URL,
+        *,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        timeout_seconds: float,
+        maximum_reply_bytes: int,
+    ) -> Reply:
+        """Any status is a reply; anything else raises CallFailed. Allow zero bytes if only the status matters."""
+        target = parse_url(url) if isinstance(url, str) else url
+        try:
+            async with asyncio.timeout(timeout_seconds) as deadline:
+                reply = await self._session.request(method, target, headers=headers, data=body, allow_redirects=False)
+                try:
+                    if not maximum_reply_bytes:
+                        deadline.reschedule(None)
+                        await _drain(reply.content)
+                        return Reply(reply.status, reply.headers, b"", False)
+                    return Reply(reply.status, reply.headers, *await _read(reply.content, maximum_reply_bytes))
+                finally:
+                    reply.release()
+        except TimeoutError:
+            raise CallFailed(f"{target.host} did not answer within {timeout_seconds:g} seconds") from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise _explained(error, target.host) from None
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _guarded_socket(self, address_info: tuple[Any, ...]) -> socket.socket:
+        family, kind, protocol, _, address = address_info
+        if objection := self.guard.objection(address[0]):
+            raise OSError(_REFUSED_ERRNO, objection)  # the host's other addresses are still tried
+        return self._open_socket(family, kind, protocol)
+
+
+async def _read(content: aiohttp.StreamReader, maximum_bytes: int) -> tuple[bytes, bool]:
+    body = bytearray()
+    while len(body) <= maximum_bytes and (chunk := await content.read(1 << 16)):
+        body += chunk
+    return bytes(body[:maximum_bytes]), len(body) > maximum_bytes
+
+
+async def _drain(content: aiohttp.StreamReader) -> None:
+    """A connection can be used again only once its body has passed, which is worth a short wait."""
+    if not content.is_eof():
+        with suppress(TimeoutError, aiohttp.ClientError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                await _read(content, 1 << 16)
+
+
+def _explained(error: Exception, host: str | None) -> CallFailed:
+    """In our own words, since aiohttp's may quote the URL or a header."""
+    match error:
+        case aiohttp.ClientConnectorCertificateError():
+            reason = getattr(error.certificate_error, "verify_message", "it cannot be verified")
+            return CallFailed(f"the certificate of {host} is not trusted: {reason}")
+        case aiohttp.ClientSSLError():
+            return CallFailed(f"the TLS handshake with {host} failed")
+        case aiohttp.ClientConnectorDNSError():
+            return CallFailed(f"the name {host} cannot be resolved")
+        case aiohttp.ClientConnectorError() if error.errno == _REFUSED_ERRNO:
+            return CallRefused(f"{host} is refused: {error.strerror}")
+        case aiohttp.ClientConnectorError():
+            return CallFailed(f"cannot connect to {host}: {os.strerror(error.errno or errno.EHOSTUNREACH)}")
+        case aiohttp.ClientConnectionError() | OSError():
+            return CallFailed(f"{host} closed the connection before it had answered")
+        case ValueError():
+            return CallRefused(f"the request to {host} has a method, header or URL that HTTP does not allow")
+        case _:
+            return CallFailed(f"the reply from {host} is not valid HTTP, or is incomplete")
