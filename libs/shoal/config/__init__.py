@@ -18,7 +18,7 @@ from shoal.config.api import ApiConfig
 from shoal.config.base import ConfigError, Section
 from shoal.config.hatchery import HatcheryConfig
 from shoal.config.kafka import KafkaConfig
-from shoal.config.launcher import HandlerConfig, LauncherConfig
+from shoal.config.launcher import HandlerConfig, LauncherConfig, SecretsConfig
 from shoal.config.oarfish import OarfishConfig, WebhooksConfig
 from shoal.config.telemetry import TelemetryConfig
 from shoal.domain.problems import did_you_mean
@@ -43,6 +43,7 @@ class Config(Section):
     scheduler: SchedulerSettings = msgspec.field(default_factory=SchedulerSettings)
     launcher: LauncherConfig = msgspec.field(default_factory=LauncherConfig)
     handlers: dict[str, HandlerConfig] = {}
+    secrets: SecretsConfig = msgspec.field(default_factory=SecretsConfig)
     oarfish: OarfishConfig = msgspec.field(default_factory=OarfishConfig)
     webhooks: WebhooksConfig = msgspec.field(default_factory=WebhooksConfig)
     hatchery: HatcheryConfig = msgspec.field(default_factory=HatcheryConfig)

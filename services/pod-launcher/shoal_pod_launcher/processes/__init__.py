@@ -1,0 +1,1 @@
+"""The local back end: one process group for each attempt."""
