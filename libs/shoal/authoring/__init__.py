@@ -1,0 +1,1 @@
+"""For those who write agendas: reading them from files, building them in Python, and drawing them."""
