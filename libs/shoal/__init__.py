@@ -4,11 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shoal.authoring.builder import Agenda as Agenda
+    from shoal.authoring.values import Reference as Reference
+    from shoal.authoring.values import agenda_id as agenda_id
+    from shoal.authoring.values import index as index
+    from shoal.authoring.values import item as item
+    from shoal.authoring.values import secret as secret
+    from shoal.client import AgendaFailed as AgendaFailed
+    from shoal.client import AgendaProgress as AgendaProgress
+    from shoal.client import ApiError as ApiError
+    from shoal.client import Client as Client
+    from shoal.client import OperationProgress as OperationProgress
     from shoal.connection import NotConnected as NotConnected
     from shoal.connection import ShoalError as ShoalError
     from shoal.worker import Worker as Worker
 
 _EXPORTS = {
+    "shoal.authoring.builder": ("Agenda",),
+    "shoal.authoring.values": ("Reference", "agenda_id", "index", "item", "secret"),
+    "shoal.client": ("AgendaFailed", "AgendaProgress", "ApiError", "Client", "OperationProgress"),
     "shoal.connection": ("NotConnected", "ShoalError"),
     "shoal.worker": ("Worker",),
 }

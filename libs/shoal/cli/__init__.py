@@ -10,6 +10,13 @@ from shoal.connection import ShoalError
 
 MODULES = {
     "local": ("up", "serve", "doctor"),
+    "agendas": (
+        *("submit", "run", "list", "show", "output", "watch", "logs"),
+        *("cancel", "pause", "resume", "delete", "rerun", "approve", "reject", "approvals"),
+    ),
+    "authoring": ("validate", "graph", "schema"),
+    "catalog": ("apply", "customers", "pools", "insights", "templates", "limits", "schedules"),
+    "system": ("queues", "usage", "status", "tokens", "deliveries", "dead-letters"),
     "worker": ("worker",),
     "streams": ("agents", "streams"),
     "registry": ("convert-registry",),
