@@ -12,7 +12,7 @@ import msgspec
 from msgspec import inspect as types
 
 from shoal.messages.base import Stamp
-from shoal.messages.topics import DAY_MS, TOPICS, Topic
+from shoal.messages.topics import DAY_MS, STREAM, TOPICS, Topic
 
 ROOT = Path(__file__).parent.parent
 PRIMITIVES: dict[type, str] = {
@@ -88,9 +88,10 @@ def topic_table() -> str:
         "| Topic | Holds | Key | Schema | Partitions | Kept | Secrets |",
         "|---|---|---|---|---|---|---|",
     ]
-    for topic in TOPICS:
+    for topic in (*TOPICS, STREAM):
         retention = int(topic.settings.get("retention.ms", 0))
-        kept = "compacted" if retention == 0 else "for ever" if retention < 0 else f"{retention // DAY_MS} d"
+        span = f"{retention // DAY_MS} d" if retention >= DAY_MS else f"{retention * 24 // DAY_MS} h"
+        kept = "compacted" if retention == 0 else "for ever" if retention < 0 else span
         schema = f"[{topic.schema}](../schemas/shoal_schemas/{topic.schema}.avsc)"
         cells = [f"`{topic.name}`", topic.purpose, topic.key, schema, "all" if topic.partitioned else "1", kept]
         rows.append(f"| {' | '.join(cells)} | {'yes' if topic.holds_secrets else 'no'} |")
@@ -100,7 +101,7 @@ def topic_table() -> str:
 def generated_files() -> dict[Path, str]:
     schemas = {
         ROOT / "schemas/shoal_schemas" / f"{topic.schema}.avsc": json.dumps(batch_schema(topic), indent=1) + "\n"
-        for topic in TOPICS
+        for topic in (*TOPICS, STREAM)
     }
     return schemas | {ROOT / "docs/topic-table.md": topic_table()}
 

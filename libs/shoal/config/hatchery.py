@@ -28,12 +28,15 @@ class HatcheryConfig(Section):
     """Owns what the operator and trusted networks create without naming a customer."""
     trusted_networks: tuple[str, ...] = ()
     """Calls from these that carry no token act as `default_customer`."""
-    message_bytes: Annotated[int, Meta(ge=1, le=8 * MIB)] = 4 * MIB
-    """One message's data, and one egg."""
+    message_bytes: Annotated[int, Meta(ge=1, le=8 * MIB)] = 4_000_000
+    """One message's data, and one egg. The default leaves room within the 4 MiB that gRPC clients take."""
     stream_partitions: Annotated[int, Meta(ge=1, le=64)] = 4
     stream_retention_seconds: Annotated[int, Meta(ge=60)] = 7 * 86_400
     streams_per_customer: Annotated[int, Meta(ge=1)] = 1000
     subscriptions_per_customer: Annotated[int, Meta(ge=1)] = 1000
+    agents_per_customer: Annotated[int, Meta(ge=1)] = 10_000
+    """That have not ended."""
+    components_per_customer: Annotated[int, Meta(ge=1)] = 1000
     acknowledge_seconds: Annotated[float, Meta(gt=0, le=86_400)] = 10
     """After this, a message that is not acknowledged is delivered again."""
     buffer_size: Annotated[int, Meta(ge=1, le=100_000)] = 1000

@@ -163,6 +163,30 @@ OARFISH = _feed("oarfish.", "OarfishEvents", "Triggers and deliveries", oarfish.
 HATCHERY_COMMANDS = _inbox("hatchery.commands", "HatcheryCommands", "The registry's inbox", "none", hatchery.COMMANDS)
 HATCHERY_STATE = _state("hatchery")
 HATCHERY = _feed("hatchery.", "HatcheryEvents", "Components, agents and subscriptions", hatchery.EVENTS)
+_MOMENTARY = {"cleanup.policy": "delete", "retention.ms": str(DAY_MS // 24), "segment.ms": str(DAY_MS // 24)}
+HATCHERY_CALLS = Topic(
+    "hatchery.calls",
+    "HatcheryCalls",
+    "Calls on their way to the replica that owns a stream",
+    "none",
+    (hatchery.ForwardedCall, hatchery.CallAbandoned),
+    _MOMENTARY,
+    holds_secrets=True,
+)
+HATCHERY_REPLIES = Topic(
+    "hatchery.replies",
+    "HatcheryReplies",
+    "The answers to those calls",
+    "none",
+    (hatchery.CallAnswered, hatchery.CallsTakenOver),
+    _MOMENTARY,
+    partitioned=False,
+    holds_secrets=True,
+)
+STREAM = Topic(
+    "stream.*", "StreamMessages", "An agent's output", "partitionKey", (hatchery.StreamMessage,), holds_secrets=True
+)
+"""Stands for one topic for each stream. The hatchery creates those as they are needed."""
 
 TOPICS: tuple[Topic, ...] = (
     COMMANDS,
@@ -181,6 +205,8 @@ TOPICS: tuple[Topic, ...] = (
     HATCHERY.events,
     HATCHERY.view,
     HATCHERY_STATE,
+    HATCHERY_CALLS,
+    HATCHERY_REPLIES,
     WORKSPACES,
     STATUS,
     DEAD_LETTERS,
