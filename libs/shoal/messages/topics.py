@@ -158,7 +158,10 @@ LAYOUT = Topic(
 
 OARFISH_COMMANDS = _inbox("oarfish.commands", "OarfishCommands", "Oarfish's inbox", "job id", oarfish.COMMANDS)
 OARFISH_STATE = _state("oarfish")
-OARFISH = _feed("oarfish.", "OarfishEvents", "Triggers and deliveries", oarfish.EVENTS)
+OARFISH = _feed("oarfish.", "OarfishEvents", "Deliveries and their tries", oarfish.EVENTS)
+OARFISH_ANSWERS = Topic(
+    "oarfish.answers", "OarfishAnswers", "Answers to oarfish's own routes", "none", (base.Answer,), _kept(1), False
+)
 
 HATCHERY_COMMANDS = _inbox("hatchery.commands", "HatcheryCommands", "The registry's inbox", "none", hatchery.COMMANDS)
 HATCHERY_STATE = _state("hatchery")
@@ -200,6 +203,7 @@ TOPICS: tuple[Topic, ...] = (
     OARFISH_COMMANDS,
     OARFISH.events,
     OARFISH.view,
+    OARFISH_ANSWERS,
     OARFISH_STATE,
     HATCHERY_COMMANDS,
     HATCHERY.events,
