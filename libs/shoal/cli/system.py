@@ -131,10 +131,11 @@ def list_deliveries(
         "No deliveries.",
         id=lambda each: each.id,
         state=lambda each: each.state,
-        tries=lambda each: each.try_count,
+        tries=lambda each: each.tries,
         created=lambda each: moment(each.created_time),
         about=lambda each: each.subject_id,
         url=lambda each: each.url,
+        error=lambda each: each.error,
     )
 
 
@@ -156,7 +157,7 @@ def show_delivery(id: Id, as_json: JsonFlag = False) -> None:
     print()
     rows = (
         [each.number, moment(each.time), each.http_status, span(each.duration_ms / 1000), each.error]
-        for each in delivery.tries
+        for each in delivery.history
     )
     print_table(["try", "at", "status", "time", "error"], rows)
 

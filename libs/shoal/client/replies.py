@@ -192,8 +192,12 @@ class Delivery(Reply):
     """A trigger's job id, or a callback's agenda id."""
     created_time: int | None = None
     next_try_time: int | None = None
-    try_count: int = 0
-    tries: list[Try] = []
+    tries: int = 0
+    tried_time: int | None = None
+    http_status: int | None = None
+    error: str = ""
+    history: list[Try] = []
+    """Its latest tries; only `get` fills this in."""
 
 
 class DeadLetter(Reply):
