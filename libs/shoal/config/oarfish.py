@@ -4,21 +4,23 @@ from typing import Annotated
 from msgspec import Meta
 
 from shoal.config.base import Section
+from shoal.messages.oarfish import ConfigureOarfish
 
-FORTNIGHT_SECONDS = 14 * 86_400
+TOPIC_ARN = r"^arn:aws(-cn|-us-gov|-eusc)?:sns:[a-z]{2,4}(-[a-z]+)+-\d+:\d{12}:[\w.-]+$"
+_DEFAULT = ConfigureOarfish()
 
 Seconds = Annotated[float, Meta(ge=0.001, le=10 * 365 * 86_400)]
 Count = Annotated[int, Meta(ge=1)]
-TopicArn = Annotated[str, Meta(pattern=r"^arn:aws(-cn|-us-gov|-eusc)?:sns:[a-z]{2,4}(-[a-z]+)+-\d+:\d{12}:[\w.-]+$")]
+TopicArn = Annotated[str, Meta(pattern=TOPIC_ARN)]
 
 
 class OarfishConfig(Section):
     port: int = 8701
     topics: tuple[TopicArn, ...] | dict[TopicArn, tuple[str, ...]] = ()
     """SNS topics whose signature is enough. A list speaks for every customer; a table names each topic's own."""
-    keep_seconds: Seconds = FORTNIGHT_SECONDS
+    keep_seconds: Seconds = _DEFAULT.keep_ms / 1000
     """How long statuses, triggers and finished deliveries last."""
-    triggers_per_job: Count = 100
+    triggers_per_job: Count = _DEFAULT.triggers_per_job
     """For each customer."""
 
     @property
@@ -32,12 +34,12 @@ class WebhooksConfig(Section):
     secrets: tuple[str, ...] = ()
     """Each one signs every delivery. With none, one is derived from the operator's token."""
     timeout_seconds: Seconds = 15
-    first_retry_seconds: Seconds = 2
-    longest_retry_seconds: Seconds = 180
-    give_up_after_seconds: Seconds = FORTNIGHT_SECONDS
+    first_retry_seconds: Seconds = _DEFAULT.first_retry_ms / 1000
+    longest_retry_seconds: Seconds = _DEFAULT.longest_retry_ms / 1000
+    give_up_after_seconds: Seconds = _DEFAULT.give_up_after_ms / 1000
     maximum_per_receiver: Count = 64
     """POSTs at once from one replica to one host and port."""
-    maximum_at_once: Count = 768
+    maximum_at_once: Count = 512
 
     def __post_init__(self) -> None:
         for network in self.allow:

@@ -101,11 +101,11 @@ class ReplayFailed(Message):
 class ConfigureOarfish(Message):
     """The settings that the core decides by."""
 
-    keep_ms: int
-    first_retry_ms: int
-    longest_retry_ms: int
-    give_up_after_ms: int
-    triggers_per_job: int
+    keep_ms: int = 14 * 86_400_000
+    first_retry_ms: int = 2000
+    longest_retry_ms: int = 180_000
+    give_up_after_ms: int = 14 * 86_400_000
+    triggers_per_job: int = 100
 
 
 class DeliveryChanged(Message):
