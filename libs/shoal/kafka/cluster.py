@@ -1,27 +1,38 @@
 """One installation's topics, and clients that are set up safely for them."""
 
 import logging
+import math
+import time
 import uuid
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition, murmur2
 from confluent_kafka import Message as KafkaRecord
-from confluent_kafka.admin import AdminClient, ConfigResource
+from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource
 from confluent_kafka.cimpl import NewTopic
 from tenacity import before_sleep_log, retry, retry_if_exception, wait_exponential
 
 from shoal.config import ConfigError
 from shoal.config.kafka import KafkaConfig
 from shoal.kafka.codec import codec_for
+from shoal.kafka.outage import Outage
 from shoal.messages.base import Layout
 from shoal.messages.topics import LAYOUT, MAXIMUM_RECORD_BYTES, TOPICS, Topic
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+Client = TypeVar("Client")
 
-_CLIENT_DEFAULTS = {"reconnect.backoff.max.ms": 500, "retry.backoff.ms": 20, "retry.backoff.max.ms": 250}
+_CLIENT_DEFAULTS = {
+    "log_level": 2,  # each of a service's many clients would tell of the same outage; `Outage` does it once
+    "reconnect.backoff.ms": 20,
+    "reconnect.backoff.max.ms": 250,
+    "retry.backoff.ms": 20,
+    "retry.backoff.max.ms": 250,
+}
 _PRODUCER = {
     "enable.idempotence": True,
     "acks": "all",
@@ -66,6 +77,8 @@ class Cluster:
     layout: Layout
 
     def __init__(self, config: KafkaConfig) -> None:
+        if "bootstrap.servers" not in config.client:
+            raise ConfigError('no broker is set; add "bootstrap.servers" to [kafka.client], or use `shoal up`')
         if fixed := sorted(FIXED_SETTINGS & config.client.keys()):
             raise ConfigError(f"[kafka.client] may not set {', '.join(fixed)}: Shoal could lose work; remove it")
         self.config = config
@@ -74,8 +87,7 @@ class Cluster:
     def connect(cls, config: KafkaConfig) -> "Cluster":
         """Wait for the broker, create the topics that are missing, and check those that are not."""
         cluster = cls(config)
-        admin = cluster.admin()
-        existing = until_kafka_answers(admin.list_topics)(timeout=5)
+        admin, existing = cluster.reach()
         replicas = config.replication_factor or min(3, len(existing.brokers))
         layout = cluster.name(LAYOUT)
         if layout not in existing.topics:
@@ -85,6 +97,21 @@ class Cluster:
         cluster._create(admin, missing, cluster.partitions, replicas)
         cluster._check(admin)
         return cluster
+
+    def reach(self, timeout_seconds: float = math.inf) -> tuple[AdminClient, ClusterMetadata]:
+        """Wait for the broker to answer. A refused password, or running out of time, is a ConfigError."""
+        outage, deadline = Outage(self.address), time.monotonic() + timeout_seconds
+        admin = self._client(AdminClient, {}, {"error_cb": outage.note})
+        while True:
+            with suppress(KafkaException):
+                return admin, admin.list_topics(timeout=2)
+            admin.poll(0)
+            if outage.is_refusal or time.monotonic() > deadline:
+                raise ConfigError(outage.explanation)
+
+    @property
+    def address(self) -> str:
+        return str(self.config.client["bootstrap.servers"])
 
     @property
     def partitions(self) -> int:
@@ -100,25 +127,35 @@ class Cluster:
         return f"{self.config.prefix}.{topic.name}"
 
     def admin(self) -> AdminClient:
-        return AdminClient(self._settings({}, {}))
+        return self._client(AdminClient, {}, {})
 
     def producer(self, **settings: Any) -> Producer:
         """Never gives up on a record, and fails for good rather than leave a gap. Write `linger_ms` for linger.ms."""
         fixed = _PRODUCER if "transactional_id" in settings else _PRODUCER | _GAPLESS
-        return Producer(self._settings({"linger.ms": 0}, fixed | _dotted(settings)))
+        producer = self._client(Producer, {"linger.ms": 0}, fixed | _dotted(settings))
+        # One that finds itself unconnected when it asks for its id waits half a second to ask again.
+        with suppress(KafkaException):
+            producer.list_topics(self.name(LAYOUT), timeout=0.5)
+        return producer
 
     def consumer(self, **settings: Any) -> Consumer:
         fixed = {"group.id": f"{self.config.prefix}.reader", "auto.offset.reset": "earliest"} | _CONSUMER
-        return Consumer(self._settings(_CONSUMER_DEFAULTS, fixed | _dotted(settings)))
+        return self._client(Consumer, _CONSUMER_DEFAULTS, fixed | _dotted(settings))
 
-    def _settings(self, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
-        # Level 3 hides the notes that a setting is for the other kind of client.
-        return {"log_level": 3, **_CLIENT_DEFAULTS, **defaults, **self.config.client, **fixed}
+    def _client(
+        self, kind: Callable[[dict[str, Any]], Client], defaults: Mapping[str, Any], fixed: Mapping[str, Any]
+    ) -> Client:
+        try:
+            return kind({**_CLIENT_DEFAULTS, **defaults, **self.config.client, **fixed})
+        except KafkaException as error:
+            raise ConfigError(f"[kafka.client] is not valid: {error.args[0].str()}") from None
 
     def read_to_end(self, topic: Topic, partition: int, offset: int = OFFSET_BEGINNING) -> Iterator[list[KafkaRecord]]:
         """The committed records that a partition has now, a run at a time."""
         consumer = self.consumer(enable_partition_eof=True, fetch_wait_max_ms=10, auto_offset_reset="error")
         try:
+            # Without a known leader, the look-up of the first offset would be put off for half a second.
+            until_kafka_answers(consumer.list_topics)(self.name(topic), timeout=5)
             consumer.assign([TopicPartition(self.name(topic), partition, offset)])
             while True:
                 records = take(consumer, 1.0)

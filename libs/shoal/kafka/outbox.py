@@ -11,6 +11,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from shoal.kafka.cluster import Cluster
 from shoal.kafka.codec import codec_for, split
+from shoal.kafka.outage import Outage
 from shoal.messages.base import Message
 from shoal.messages.topics import Topic
 
@@ -26,7 +27,10 @@ class KafkaUnavailable(Exception):
 class Outbox:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._loop = cluster, asyncio.get_running_loop()
-        self._producer = cluster.producer(queue_buffering_max_messages=0, queue_buffering_max_kbytes=2**31 - 1)
+        self._outage = Outage(cluster.address)
+        self._producer = cluster.producer(
+            queue_buffering_max_messages=0, queue_buffering_max_kbytes=2**31 - 1, error_cb=self._outage.note
+        )
         self._batches: dict[tuple[Topic, int], tuple[list[Message], list[asyncio.Future[None]]]] = {}
         self._sent_bytes = self._confirmed_bytes = 0
         self._closed = False
@@ -82,6 +86,7 @@ class Outbox:
     def _delivered(self, size: int, waiters: list[asyncio.Future[None]], error: KafkaError | None, _: object) -> None:
         if error:
             raise KafkaException(error)
+        self._outage.end()
         self._confirmed_bytes += size
         if waiters:
             self._loop.call_soon_threadsafe(_confirm, waiters)

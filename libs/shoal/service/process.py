@@ -101,12 +101,11 @@ def serve(name: str, main: Callable[[Service], Awaitable[None]], config: Config)
         _exit(0)
 
     try:
-        if "bootstrap.servers" not in config.kafka.client:
-            raise ConfigError('no broker is set; add "bootstrap.servers" to [kafka.client], or use `shoal up`')
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # there is nothing to drain before the broker has answered
         if config.health_port:
             serve_health(config.host, config.health_port, is_alive, lambda: any(each.ready for each in running))
         uvloop.run(run(Cluster.connect(config.kafka)))
-    except ConfigError as error:
+    except Exception as error:
         _crash(error)
     _exit(1)
 
