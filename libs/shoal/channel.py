@@ -1,0 +1,30 @@
+"""A client's gRPC channel to the hatchery."""
+
+import os
+from pathlib import Path
+
+import grpc
+
+CA_FILE_VARIABLE = "SHOAL_HATCHERY_CA_FILE"
+TLS_PREFIX = "tls://"
+_OPTIONS = (
+    ("grpc.max_receive_message_length", 64 << 20),
+    # A new channel makes a new connection, and does not wait out the back-off of an earlier one.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+    ("grpc.enable_retries", 0),
+)
+
+
+def open_channel(address: str, ca_file: str | Path = "") -> grpc.aio.Channel:
+    """It uses TLS if a CA file is named, here or in the environment, or if the address is tls://HOST:PORT."""
+    ca_file = ca_file or os.environ.get(CA_FILE_VARIABLE, "")
+    if ca_file or address.startswith(TLS_PREFIX):
+        credentials = grpc.ssl_channel_credentials(Path(ca_file).read_bytes() if ca_file else None)
+        return grpc.aio.secure_channel(address.removeprefix(TLS_PREFIX), credentials, _OPTIONS)
+    return grpc.aio.insecure_channel(address, _OPTIONS)
+
+
+def bearer(token: str) -> tuple[tuple[str, str], ...]:
+    """A call's metadata."""
+    return (("authorization", f"Bearer {token}"),)
