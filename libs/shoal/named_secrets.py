@@ -45,7 +45,7 @@ class SecretStore:
             raise SecretUnavailable(f"with its secrets the payload is over {limit} bytes (limits.payload_bytes)")
         root = [load(task.payload_json)]
         for slot in slots:
-            *steps, last = 0, *load(slot.path_json)
+            *steps, last = [0, *load(slot.path_json)]
             holder: Json = root
             for step in steps:
                 holder = holder[step]

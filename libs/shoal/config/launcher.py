@@ -95,7 +95,9 @@ class KubernetesConfig(Section):
     """How long past its grace period a pod may stay terminating before it counts as lost."""
     compare_seconds: Annotated[float, Meta(ge=1, le=3600)] = 120
     """How often all pods are listed again, in case the watch missed something."""
-    orphan_seconds: Annotated[float, Meta(ge=3)] = 900
+    streamed_logs: Positive = 1000
+    """How many running pods' logs are read live. Each takes a connection; the others are read when one is free."""
+    orphan_seconds: Annotated[float, Meta(ge=8)] = 300
     """How long a pod is kept after its launcher has gone, for another to adopt."""
 
 

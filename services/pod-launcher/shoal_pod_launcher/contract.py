@@ -1,12 +1,13 @@
-"""What a handler is told, whichever back end runs it."""
+"""What a handler is told, and what its exit means, whichever back end runs it."""
 
 import hashlib
+import signal
 from collections.abc import Mapping
 
 import msgspec
 
 from shoal.config.launcher import HandlerConfig
-from shoal.messages.runners import ServedType, Task
+from shoal.messages.runners import Retry, ServedType, Task
 
 
 def variables(task: Task, payload_file: str, workspace: str) -> dict[str, str]:
@@ -20,6 +21,13 @@ def variables(task: Task, payload_file: str, workspace: str) -> dict[str, str]:
         "SHOAL_PROFILE": task.extras.profile if task.extras else "",
         "TRACEPARENT": task.extras.traceparent if task.extras else "",
     }
+
+
+def exit_failure(code: int, handler: HandlerConfig) -> tuple[str, Retry]:
+    """A negative code is the signal that killed it."""
+    if code < 0:
+        return f"the handler was killed by signal {-code} ({signal.strsignal(-code)})", "counted"
+    return f"the handler exited with code {code}", "never" if code in handler.no_retry_exit_codes else "counted"
 
 
 def served_types(handlers: Mapping[str, HandlerConfig]) -> list[ServedType]:

@@ -5,7 +5,6 @@ import re
 from collections import deque
 
 from shoal.config import Config
-from shoal.config.launcher import HandlerConfig
 from shoal.domain.problems import Refusal
 from shoal.domain.secrets import scrub
 from shoal.domain.values import load_untrusted
@@ -17,7 +16,7 @@ LINE_CHARACTERS = 16_384
 TEXT_CHARACTERS = 500
 TAIL_LINES = 20
 PROGRESS_SECONDS = 0.1
-_RESULT = b"shoal:result "
+RESULT_PREFIX = b"shoal:result "
 _PROGRESS = re.compile(rb"shoal:progress +(\d{1,9}(?:\.\d*)?)%?(?:\s+(.*?))?\r?")
 
 
@@ -41,15 +40,20 @@ class Lines:
 
 
 class Transcript:
-    def __init__(self, runner: Runner, task: Task, config: Config, named_secrets: tuple[str, ...] = ()) -> None:
+    def __init__(self, runner: Runner, task: Task, config: Config) -> None:
         self._runner, self._task, self._limits = runner, task, config.limits
-        self._named_secrets = named_secrets
-        self._secrets = named_secrets + (task.extras.secrets if task.extras else ())
+        self._secrets = task.extras.secrets if task.extras else ()
+        self._named_secrets: tuple[str, ...] = ()
         self._log_room = config.launcher.log_bytes
         self._tail: deque[bytes] = deque(maxlen=TAIL_LINES)
         self._pause: asyncio.TimerHandle | None = None
         self._held_progress: AttemptProgressed | None = None
         self.result = b"{}"
+
+    def hide(self, named_secrets: tuple[str, ...]) -> None:
+        """Beyond the task's own secrets, and in the result too."""
+        self._named_secrets = named_secrets
+        self._secrets += named_secrets
 
     def splitter(self) -> Lines:
         """For one of the handler's streams. It has room for the longest result, with a prefix or two."""
@@ -61,8 +65,8 @@ class Transcript:
         for line in lines:
             if not line.startswith(b"shoal:"):
                 logs.append(line)
-            elif line.startswith(_RESULT):
-                self.result = line[len(_RESULT) :]
+            elif line.startswith(RESULT_PREFIX):
+                self.result = line[len(RESULT_PREFIX) :]
             elif found := _PROGRESS.fullmatch(line[:LINE_CHARACTERS]):
                 progress = found
             else:
@@ -88,12 +92,6 @@ class Transcript:
         if not self._pause:
             self._report_progress()
 
-    def exited(self, code: int, handler: HandlerConfig) -> Outcome:
-        if code == 0:
-            return self.succeeded()
-        retry: Retry = "never" if code in handler.no_retry_exit_codes else "counted"
-        return self.failed(f"the handler exited with code {code}", retry)
-
     def succeeded(self) -> Outcome:
         """A success, if the result is one that can be used."""
         result, limit = self.result.strip(), self._limits.payload_bytes
@@ -103,7 +101,7 @@ class Transcript:
             output_json = result.decode()
             load_untrusted(output_json, self._limits, "the handler's result")
         except (Refusal, UnicodeDecodeError) as error:
-            self.log([_RESULT + result])
+            self.log([RESULT_PREFIX + result])
             return self.failed(str(error) if isinstance(error, Refusal) else "the handler's result is not UTF-8")
         self._held_progress = None
         return AttemptSucceeded(self._task.attempt_id, withhold(output_json, self._named_secrets))

@@ -15,7 +15,7 @@ from shoal.config.launcher import HandlerConfig
 from shoal.kafka.runners import Runner
 from shoal.messages.runners import AttemptStarted, Outcome, Task
 from shoal.named_secrets import Filled
-from shoal_pod_launcher.contract import variables
+from shoal_pod_launcher.contract import exit_failure, variables
 from shoal_pod_launcher.processes.child import Child
 from shoal_pod_launcher.processes.warden import Warden
 from shoal_pod_launcher.transcript import Transcript
@@ -69,7 +69,8 @@ class ProcessAttempt:
         """Start the process, or raise OSError or ValueError."""
         self.task, self.is_long = task, False
         self._around, self._handler, self._stop_reason = around, program.handler, ""
-        self._transcript = transcript = Transcript(around.runner, task, around.config, filled.secrets)
+        self._transcript = transcript = Transcript(around.runner, task, around.config)
+        transcript.hide(filled.secrets)
         self._output, self._errors = output, errors = transcript.splitter(), transcript.splitter()
         self._payload_file = f"{around.warden.payloads}/{task.attempt_id}.json"
         try:
@@ -114,10 +115,10 @@ class ProcessAttempt:
         outcome: Outcome
         if self._stop_reason:  # even after exit 0: a handler that obeys SIGTERM has not done its work
             outcome = self._transcript.failed(self._stop_reason, "lost")
-        elif code < 0:
-            outcome = self._transcript.failed(f"the handler was killed by signal {-code} ({signal.strsignal(-code)})")
         else:
-            outcome = self._transcript.exited(code, self._handler)
+            outcome = (
+                self._transcript.failed(*exit_failure(code, self._handler)) if code else self._transcript.succeeded()
+            )
         self._around.ended(self, outcome)
         del self._child, self._timers  # they refer back to this, and the collector seldom runs
 

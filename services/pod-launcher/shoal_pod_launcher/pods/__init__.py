@@ -1,0 +1,1 @@
+"""The Kubernetes back end: one pod for each attempt."""

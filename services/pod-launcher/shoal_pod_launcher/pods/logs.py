@@ -1,0 +1,76 @@
+"""Reading a pod's log exactly once, over as many connections as that takes."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from shoal_pod_launcher.pods.api import Api, ApiError
+from shoal_pod_launcher.transcript import RESULT_PREFIX, Lines
+
+LONGEST_PAUSE_SECONDS = 15
+_SECONDS_CHARACTERS = len("2027-01-31T09:00:00")
+
+
+class LogReader:
+    def __init__(self, api: Api, name: str, splitter: Callable[[], Lines], take: Callable[[list[bytes]], None]) -> None:
+        self._api, self._name, self._splitter, self._take = api, name, splitter, take
+        self._latest = b""
+        self._following: asyncio.Task[None] | None = None
+        self._is_whole = self._ends_in_result = False
+        self.last_heard: float | None = None
+        """When the handler last printed, while that can be known."""
+
+    def follow(self, slots: asyncio.Semaphore) -> None:
+        self._following = self._following or asyncio.create_task(self._follow(slots))
+
+    async def finish(self) -> None:
+        """Read what is left of the log of a handler that has ended. Raises ApiError."""
+        await self.close()
+        # A stream also ends when a kubelet goes, so only one that ended on a result is taken to be whole.
+        if not self._is_whole:
+            await self._read(follow=False)
+
+    async def close(self) -> None:
+        if self._following:
+            self._following.cancel()
+            await asyncio.wait([self._following])
+
+    async def _follow(self, slots: asyncio.Semaphore) -> None:
+        async with slots:
+            pause_seconds = 2
+            while True:
+                opened, self._is_whole = time.monotonic(), False
+                self.last_heard = opened if self._latest else None
+                with suppress(ApiError):
+                    await self._read(follow=True)
+                    self._is_whole = self._ends_in_result
+                self.last_heard = None
+                await asyncio.sleep(pause_seconds - (time.monotonic() - opened))
+                pause_seconds = min(2 * pause_seconds, LONGEST_PAUSE_SECONDS)
+
+    async def _read(self, follow: bool) -> None:
+        # The API resumes only from a whole second, so the lines that were read before are passed over by their times.
+        lines, read_before = self._splitter(), self._latest
+        since = f"{read_before[:_SECONDS_CHARACTERS].decode(errors='replace')}Z" if read_before else ""
+
+        def deliver(stamped: list[bytes]) -> None:
+            nonlocal read_before
+            fresh, fault = [], b""
+            for whole in stamped:
+                stamp, _, line = whole.partition(b" ")
+                if not stamp[:4].isdigit():  # the kubelet tells of its own faults in the body of a 200
+                    fault = whole
+                elif stamp > read_before:
+                    read_before, self._latest = b"", max(stamp, self._latest)
+                    fresh.append(line)
+            if fresh:
+                self.last_heard, self._ends_in_result = time.monotonic(), fresh[-1].startswith(RESULT_PREFIX)
+                self._take(fresh)
+            if fault:
+                raise ApiError(0, "", fault[:200].decode(errors="replace"))
+
+        async for chunk in self._api.log(self._name, follow, since):
+            deliver(lines.feed(chunk))
+        if not follow:  # only now is a line without its end known to be complete
+            deliver(lines.close())
