@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from shoal.client import OperationProgress as OperationProgress
     from shoal.connection import NotConnected as NotConnected
     from shoal.connection import ShoalError as ShoalError
+    from shoal.worker import Cancelled as Cancelled
+    from shoal.worker import Context as Context
+    from shoal.worker import PermanentFailure as PermanentFailure
     from shoal.worker import Worker as Worker
 
 _EXPORTS = {
@@ -24,7 +27,7 @@ _EXPORTS = {
     "shoal.authoring.values": ("Reference", "agenda_id", "index", "item", "secret"),
     "shoal.client": ("AgendaFailed", "AgendaProgress", "ApiError", "Client", "OperationProgress"),
     "shoal.connection": ("NotConnected", "ShoalError"),
-    "shoal.worker": ("Worker",),
+    "shoal.worker": ("Cancelled", "Context", "PermanentFailure", "Worker"),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_MODULES)

@@ -51,7 +51,7 @@ class Link:
     async def _call(self) -> None:
         address = self._connection.address
         async with open_channel(address, self._ca_file) as channel:
-            call: Call = WorkersStub(channel).Work(metadata=bearer(self._connection.token))  # type: ignore[assignment]
+            call: Call = WorkersStub(channel).Work(metadata=bearer(self._connection.token))
             await self._converse(call)
             code, why = await call.code(), await call.details()
         if code in _REFUSALS:
