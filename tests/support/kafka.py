@@ -16,6 +16,7 @@ from shoal.kafka.cluster import Cluster
 from shoal.kafka.codec import codec_for
 from shoal.local.broker import Broker
 from shoal.local.ports import free_ports
+from shoal.local.training import train_once
 from tests.support.processes import Process
 from tests.support.waiting import eventually
 
@@ -66,6 +67,7 @@ class BrokerProcess(Process):
 @contextmanager
 def own_broker(**options):
     """A broker that the caller may kill and start again. `options` are those of `Broker`."""
+    train_once()
     with tempfile.TemporaryDirectory(prefix="shoal-kafka-") as folder:
         process = BrokerProcess(Broker(Path(folder), *free_ports(2), secrets.token_hex(16), **options)).start()
         try:

@@ -1,14 +1,20 @@
 """A real Apache Kafka on loopback, with fsync on and a password."""
 
 import base64
+import hashlib
+import json
+import os
+import shutil
 import subprocess
+import tempfile
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from shoal.config import ConfigError
-from shoal.local.jars import class_path
+from shoal.local.jars import cache_folder, class_path
 from shoal.local.java import find_java
 from shoal.local.ports import LOOPBACK
 
@@ -69,16 +75,33 @@ class Broker:
 
     def prepare(self) -> list[str]:
         """Make its folder ready, and give the command that runs it."""
-        java = [str(find_java().path), *_JAVA_OPTIONS, f"-Xmx{self.heap_megabytes}m", "-Xms64m", "-cp", class_path()]
+        java, archive = java_command(), class_archive()
+        if archive.exists() and archive.stat().st_size:
+            java.append(f"-XX:SharedArchiveFile={archive}")
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        file = self.folder / "server.properties"
-        file.touch(0o600)
-        file.write_text("".join(f"{key}={_escaped(value)}\n" for key, value in self._properties().items()))
-        if not (self.folder / "logs" / "meta.properties").exists():
-            command = [*java, "kafka.tools.StorageTool", "format", "-t", self.cluster_id, "-c", str(file)]
-            if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-                raise ConfigError(f"cannot format {self.folder}: {done.stderr.strip().splitlines()[0]}")
-        return [*java, "kafka.Kafka", str(file)]
+        file = _write_properties(self.folder / "server.properties", self._properties())
+        if not (logs := self.folder / "logs").exists():
+            # Kafka's tool takes a second to format a folder, and only this file differs from one to the next.
+            draft = shutil.copytree(self._blank_folder(), self.folder / "logs.new", dirs_exist_ok=True)
+            meta = {"version": 1, "node.id": self.node_id, "cluster.id": self.cluster_id, "directory.id": _new_id()}
+            _write_properties(draft / "meta.properties", meta)
+            for path in draft.rglob("*"):
+                _sync(path)
+            draft.rename(logs)
+        return [*java, f"-Xmx{self.heap_megabytes}m", "-Xms64m", "kafka.Kafka", str(file)]
+
+    def _blank_folder(self) -> Path:
+        if not (blank := cache_folder() / "blank").exists():
+            with tempfile.TemporaryDirectory(dir=cache_folder()) as name:
+                logs = Path(name, "logs")
+                file = _write_properties(Path(name, "server.properties"), self._properties() | {"log.dirs": logs})
+                command = [*java_command(), "kafka.tools.StorageTool", "format", "-t", _new_id(), "-c", str(file)]
+                if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+                    said = (done.stderr or done.stdout).strip().partition("\n")[0]
+                    raise ConfigError(f"{command[0]} cannot run Kafka ({said}); set JAVA_HOME to another Java")
+                with suppress(OSError):  # another process was quicker
+                    logs.rename(blank)
+        return blank
 
     def _properties(self) -> dict[str, object]:
         login = (
@@ -97,10 +120,30 @@ class Broker:
         }
 
 
+def java_command() -> list[str]:
+    return [str(find_java().path), *_JAVA_OPTIONS, "-cp", class_path()]
+
+
+def class_archive() -> Path:
+    """Where the archive of loaded classes belongs. One is good only for the very Java and jars that made it."""
+    java = find_java()
+    files = [(str(file), os.stat(file).st_mtime_ns) for file in (java.path, *class_path().split(os.pathsep))]
+    return cache_folder() / f"classes-{hashlib.sha256(repr((java.version, files)).encode()).hexdigest()[:16]}.jsa"
+
+
 def _new_id() -> str:
     # The first byte keeps it from starting with a dash, which Kafka would take for an option.
     return base64.urlsafe_b64encode(b"S" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
 
 
-def _escaped(value: object) -> str:
-    return str(value)
+def _write_properties(file: Path, properties: Mapping[str, object]) -> Path:
+    file.touch(0o600)
+    # Java reads the file as Latin-1, with the same escapes as JSON.
+    file.write_text("".join(f"{key}={json.dumps(str(value))[1:-1]}\n" for key, value in properties.items()))
+    return file
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)

@@ -26,7 +26,7 @@ class Lifeline:
         self._leader = subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, process_group=0)
         self.group = self._leader.pid
 
-    def cut(self) -> None:
+    def close(self) -> None:
         self._leader.communicate()
 
 

@@ -18,6 +18,7 @@ from shoal.local.children import Child, Lifeline, stop_together
 from shoal.local.folder import DataFolder
 from shoal.local.ports import LOOPBACK, PUBLIC, choose_ports
 from shoal.local.services import SERVICES, command_for, environment_for
+from shoal.local.training import train_once
 
 BROKER = "kafka"
 CONFIG_ERROR = 2
@@ -47,6 +48,8 @@ class Supervisor:
         self._stop_requests = 0
 
     def run(self) -> None:
+        if self._broker:
+            train_once()
         broker_command = self._broker and self._broker.prepare()
         signal.signal(signal.SIGINT, self._ask_to_stop)
         signal.signal(signal.SIGTERM, self._ask_to_stop)
@@ -69,7 +72,7 @@ class Supervisor:
             for names in (SERVICES, [BROKER]):
                 children = [self._children[name] for name in names if name in self._children]
                 stop_together(children, STOP_SECONDS, lambda: self._stop_requests > 1)
-            lifeline.cut()
+            lifeline.close()
 
     def _ask_to_stop(self, *_: object) -> None:
         self._stop_requests += 1
