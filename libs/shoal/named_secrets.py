@@ -45,11 +45,11 @@ class SecretStore:
             raise SecretUnavailable(f"with its secrets the payload is over {limit} bytes (limits.payload_bytes)")
         root = [load(task.payload_json)]
         for slot in slots:
-            *steps, last = [0, *load(slot.path_json)]
+            steps: list[Json] = [0, *load(slot.path_json)]
             holder: Json = root
-            for step in steps:
+            for step in steps[:-1]:
                 holder = holder[step]
-            holder[last] = "".join(values[part] if index % 2 else part for index, part in enumerate(slot.parts))
+            holder[steps[-1]] = "".join(values[part] if index % 2 else part for index, part in enumerate(slot.parts))
         return Filled(dump(root[0]), tuple(value for value in values.values() if value))
 
     def _read(self, customer_id: str, name: str) -> str:

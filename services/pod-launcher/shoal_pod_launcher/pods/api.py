@@ -4,7 +4,7 @@ which cost ten times as much as decoding the fields that are needed."""
 import asyncio
 import os
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -172,7 +172,7 @@ class Api:
             return response
         text = await response.read()
         if response.status == 401:  # a token from a kubeconfig's plug-in has expired
-            with _as_api_error(Exception):
+            with suppress(Exception):
                 await self._load_credentials()
         try:
             failure = msgspec.json.decode(text, type=_Failure)
@@ -193,10 +193,10 @@ class Api:
 
 
 @contextmanager
-def _as_api_error(*also: type[Exception]) -> Iterator[None]:
+def _as_api_error() -> Iterator[None]:
     try:
         yield
-    except (aiohttp.ClientError, OSError, *also) as error:
+    except (aiohttp.ClientError, OSError) as error:
         raise ApiError(0, "", f"no answer from the Kubernetes API ({str(error) or type(error).__name__})") from None
 
 
