@@ -1,12 +1,13 @@
 """The `shoal` command. Each module here has a Typer `app`, and only the one that is called is imported."""
 
+import os
 import sys
 from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
-from shoal.connection import ShoalError
+from shoal.connection import ADDRESS_VARIABLES, ShoalError
 
 MODULES = {
     "local": ("up", "serve", "doctor"),
@@ -69,11 +70,19 @@ def _print_version(wanted: bool) -> None:
 
 
 def _shoal(
+    data: Annotated[str, typer.Option(help="The data folder of `shoal up`. Default: SHOAL_DATA.", metavar="DIR")] = "",
+    url: Annotated[str, typer.Option(help="Another Shoal's API; set SHOAL_TOKEN too. Default: SHOAL_URL.")] = "",
     version: Annotated[
         bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
     """Run pipelines of long jobs. Start with `shoal up`, then `shoal submit FILE --watch`."""
+    if data:
+        for variable in ADDRESS_VARIABLES.values():
+            os.environ.pop(variable, None)
+        os.environ["SHOAL_DATA"] = data
+    if url:
+        os.environ[ADDRESS_VARIABLES["api"]] = url
 
 
 def _fail(*lines: str) -> NoReturn:

@@ -1,0 +1,7 @@
+import json
+import os
+from pathlib import Path
+
+payload = json.loads(Path(os.environ["SHOAL_PAYLOAD_FILE"]).read_bytes())
+print("shouting", payload["word"])
+print("shoal:result", json.dumps(payload["word"].upper()))
