@@ -1,0 +1,1 @@
+"""The read model: what the feeds have told, kept in SQL so that it can be asked about. It can always be rebuilt."""

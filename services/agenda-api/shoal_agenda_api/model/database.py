@@ -1,0 +1,149 @@
+"""SQLite or PostgreSQL, from asyncio."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Insert, Table, create_engine, event, func, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DatabaseError, OperationalError
+from tenacity import RetryCallState, retry, retry_if_exception, wait_exponential
+
+from shoal.config import Config, ConfigError
+from shoal_agenda_api.model import tables
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+READERS = 4
+BUILD_LOCK = 0x53484F414C
+_PRAGMAS = ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=8000", "journal_size_limit=67108864")
+
+
+class DatabaseUnavailable(Exception):
+    """The read model cannot be read just now."""
+
+
+def _is_passing(error: BaseException) -> bool:
+    """SQLite's errors of that kind also include a missing table, which only a restart rebuilds."""
+    return isinstance(error, OperationalError) and getattr(error.orig, "sqlite_errorname", "") != "SQLITE_ERROR"
+
+
+def _warn(attempt: RetryCallState) -> None:
+    error: Any = attempt.outcome and attempt.outcome.exception()
+    logger.warning("waiting for the database: %s", str(error.orig).splitlines()[0])
+
+
+_until_it_answers = retry(
+    retry=retry_if_exception(_is_passing), wait=wait_exponential(multiplier=0.05, max=2), before_sleep=_warn
+)
+
+
+def url_of(config: Config) -> URL:
+    if not config.api.database:
+        config.data.mkdir(parents=True, exist_ok=True)
+        return URL.create("sqlite", database=str(config.data / "api.sqlite"))
+    try:
+        url = make_url(config.api.database)
+        if url.get_backend_name() in ("postgres", "postgresql"):
+            return url.set(drivername="postgresql+psycopg")
+        if url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
+            return url
+    except (ArgumentError, ValueError):
+        pass
+    raise ConfigError("[api] database must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE")
+
+
+class Database:
+    def __init__(self, url: URL) -> None:
+        self._is_sqlite = url.drivername == "sqlite"
+        self._engine = create_engine(
+            url,
+            hide_parameters=True,
+            pool_size=READERS + 2,
+            pool_pre_ping=not self._is_sqlite,
+            connect_args={"timeout": 30} if self._is_sqlite else {"connect_timeout": 5},
+        )
+        if self._is_sqlite:
+            event.listen(self._engine, "connect", _tune)
+        self._readers, self._writer = ThreadPoolExecutor(READERS, "read sql"), ThreadPoolExecutor(1, "write sql")
+
+    async def read(self, query: Callable[..., T], *arguments: Any) -> T:
+        """Calls `query(connection, *arguments)`."""
+
+        def run() -> T:
+            with self._engine.connect() as connection:
+                return query(connection, *arguments)
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+        except OperationalError:
+            raise DatabaseUnavailable from None
+
+    async def write(self, change: Callable[..., T], *arguments: Any) -> T:
+        """Calls `change(connection, *arguments)` in a transaction, and again for as long as the database is away."""
+
+        @_until_it_answers
+        def run() -> T:
+            with self._engine.begin() as connection:
+                if self._is_sqlite:  # the driver would begin only at the first change, after what it depends on is read
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                return change(connection, *arguments)
+
+        return await asyncio.get_running_loop().run_in_executor(self._writer, run)
+
+    @asynccontextmanager
+    async def building(self, layout_id: str) -> AsyncIterator[None]:
+        """Make sure of the tables. Inside the block, no other replica on the same PostgreSQL is building."""
+        try:
+            lock = await asyncio.to_thread(self._lock)
+            await self.write(_create_tables, f"{layout_id}/{tables.FORMAT}")
+        except DatabaseError as error:
+            cause = str(error.orig).splitlines()[0]
+            raise ConfigError(f"cannot use {self._engine.url} ({cause}); if it is damaged, delete it") from None
+        with lock:
+            yield
+
+    @_until_it_answers
+    def _lock(self) -> Connection:
+        connection = self._engine.connect()
+        if not self._is_sqlite:
+            connection.execute(select(func.pg_advisory_xact_lock(BUILD_LOCK)))
+        return connection
+
+
+def _tune(connection: Any, _: object) -> None:
+    for pragma in _PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _create_tables(connection: Connection, origin: str) -> None:
+    tables.origin.create(connection, checkfirst=True)
+    is_whole = all(connection.dialect.has_table(connection, name) for name in tables.metadata.tables)
+    if not is_whole or connection.scalar(select(tables.origin)) != origin:
+        tables.metadata.drop_all(connection)
+        tables.metadata.create_all(connection)
+        connection.execute(tables.origin.insert(), {"id": origin})
+
+
+def upsert(connection: Connection, table: Table, rows: Sequence[dict[str, Any]]) -> None:
+    """All rows give the same columns. An existing row keeps its others."""
+    if rows:
+        connection.execute(_upsert(connection.dialect.name, table, tuple(rows[0])), rows)
+
+
+@cache
+def _upsert(dialect: str, table: Table, names: tuple[str, ...]) -> Insert:
+    statement = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    changed = {name: statement.excluded[name] for name in names if not table.c[name].primary_key}
+    return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changed)
+
+
+def chunks(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+    """Runs that are short enough for an IN."""
+    return (values[start : start + size] for start in range(0, len(values), size))
