@@ -20,7 +20,8 @@ from shoal.messages.events import (
     OperationRemoved,
     UsageCounted,
 )
-from shoal_agenda_api.model import listings, tables
+from shoal_agenda_api.model import tables
+from shoal_agenda_api.model.listings import Entry, ListingBatch
 from shoal_agenda_api.model.database import chunks, upsert
 from shoal_agenda_api.model.projection import now_ms
 from shoal_agenda_api.model.summary import (
@@ -59,10 +60,10 @@ class Change(Struct, gc=False):
 
 
 class AgendaBatch:
-    def __init__(self) -> None:
+    def __init__(self, partition: int) -> None:
         self._changes: dict[str, Change] = {}
         self._deleted: list[str] = []
-        self._limits = listings.ListingBatch(tables.limits, listings.of_limit)
+        self._limits = ListingBatch(tables.limits, partition)
         self._usage: dict[tuple[int, str, str, int], UsageCounted] = {}
 
     def add(self, offset: int, messages: list[Any]) -> int:
@@ -88,7 +89,7 @@ class AgendaBatch:
                 self._changes.pop(event.progress_id, None)
                 self._deleted.append(event.progress_id)
             elif kind is LimitChanged:
-                self._limits.add(offset, [event])
+                size += self._limits.put(Entry("limit", event.limit, event), gone=event.maximum_running < 0)
             elif kind is UsageCounted:
                 self._usage[event.day_ms, event.customer_id, event.type, event.partition] = event
         return size

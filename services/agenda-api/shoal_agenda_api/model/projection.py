@@ -51,10 +51,10 @@ class Projection:
         database: Database,
         source: Feed | Topic,
         owned: Sequence[Table],
-        new_batch: Callable[[], Batch],
+        new_batch: Callable[[int], Batch],
         observe: Callable[[list[Any]], None] | None = None,
     ) -> None:
-        """`observe` sees each record's messages as soon as they are read."""
+        """`new_batch` takes a partition. `observe` sees each record's messages as soon as they are read."""
         self._database, self._owned, self._new_batch, self._observe = database, owned, new_batch, observe
         self._topic = source.events.name if isinstance(source, Feed) else source.name
         self.reader = (
@@ -82,6 +82,10 @@ class Projection:
         await self._flush()
         self._build = uuid.uuid4().hex
         await self._database.write(self._save, self._start)
+
+    @property
+    def unwritten_messages(self) -> int:
+        return self._taken - self._written
 
     async def follow(self) -> None:
         await self.reader.run(self._start)
@@ -112,11 +116,11 @@ class Projection:
     def _take(self, partition: int, _key: str, messages: list[Any]) -> None:
         batch = self._batches.get(partition)
         if batch is None:
-            batch = self._batches[partition] = self._new_batch()
+            batch = self._batches[partition] = self._new_batch(partition)
             self._dirty.set()
         cursor = self.reader.cursors.get(partition)
         self._bytes += batch.add(cursor.next_offset - 1 if cursor else -1, messages)
-        self._taken += 1
+        self._taken += len(messages)
         if self._bytes > FULL_BYTES // 2:
             self._wanted.set()
             if self._bytes > FULL_BYTES:

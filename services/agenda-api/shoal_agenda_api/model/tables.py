@@ -132,8 +132,9 @@ _index(log_owners, "stored_ms")
 
 
 def _listing(name: str) -> Table:
-    keys = (*_keys("kind", "id", primary=True), *_keys("customer_id", "state"))
-    table = Table(f"shoal_{name}", metadata, *keys, *_numbers("time_ms"), Column("event", LargeBinary))
+    keys = (*_keys("id", "kind", primary=True), *_keys("customer_id", "state", "subject"))
+    table = Table(f"shoal_{name}", metadata, *keys, *_numbers("time_ms", "partition"), Column("event", LargeBinary))
+    _index(table, "subject", sparse=True)
     _index(table, "kind", "time_ms")
     _index(table, "customer_id", "kind", "time_ms")
     _index(table, "state", "kind", "time_ms")
@@ -142,5 +143,9 @@ def _listing(name: str) -> Table:
 
 limits = _listing("limits")
 deliveries = _listing("deliveries")
+tries = Table(
+    "shoal_tries", metadata, *_keys("id", primary=True), *_numbers("number", primary=True), Column("event", LargeBinary)
+)
+"""A delivery's tries, but for a first one that succeeded."""
 registry = _listing("registry")
 dead_letters = _listing("dead_letters")
