@@ -17,9 +17,10 @@ from shoal.messages.base import Answer, Message, ServiceStatus
 from shoal.messages.events import AgendaAccepted
 from shoal.messages.topics import AGENDAS, COMMANDS, DEAD_LETTERS, HATCHERY, LOGS, OARFISH, STATUS, Topic
 from shoal.service import Service
-from shoal_agenda_api.caps import Account, Accounts, TooMuch
+from shoal_agenda_api.caps import Account, Accounts, BacklogFull
 from shoal_agenda_api.model import agenda_queries, agendas, dead_letters, deliveries, logs, registry, tables
 from shoal_agenda_api.model.database import Database, url_of
+from shoal_agenda_api.model.freshness import Freshness
 from shoal_agenda_api.model.projection import Projection, now_ms
 from shoal_agenda_api.model.recent import Recent, Watchers
 
@@ -36,6 +37,7 @@ class Backend:
         self.mirror = CatalogMirror(self.cluster, self.config.token)
         self.mirror.listeners.append(lambda event: self._take_answers([event]))
         self.catalog = self.mirror.catalog
+        self.catalog_freshness = Freshness(self.mirror.reader)
         self.database = Database(url_of(self.config))
         self.recent, self.log_watchers = Recent(), Watchers()
         self.statuses: dict[tuple[str, str], ServiceStatus] = {}
@@ -92,7 +94,7 @@ class Backend:
             if account.backlog_bound >= cap:
                 await self._count_backlog(account, customer_id, cap, exactly=True)
             if account.backlog_bound >= cap:
-                raise TooMuch(429, f"the customer may have {cap} agendas that have not ended (maximumBacklog)", 2)
+                raise BacklogFull(429, f"the customer may have {cap} agendas that have not ended (maximumBacklog)", 2)
         account.check_rate(rate, time.monotonic())
         return account
 

@@ -19,6 +19,10 @@ class TooMuch(Refusal):
         self.retry_seconds = max(1, math.ceil(min(retry_seconds, 86_400)))
 
 
+class BacklogFull(TooMuch):
+    pass
+
+
 @dataclass(slots=True)
 class Account:
     refilled_at: float
@@ -34,6 +38,10 @@ class Account:
     @property
     def backlog_bound(self) -> float:
         return self.others_open + self.opened + self.undecided
+
+    def spend(self) -> None:
+        self.opened += 1
+        self.allowance = max(0, self.allowance - 1)
 
     def check_rate(self, per_second: float, now: float) -> None:
         self.allowance = min(self.allowance + (now - self.refilled_at) * per_second, max(1, per_second))
@@ -58,5 +66,4 @@ class Accounts:
 
     def accepted(self, customer_id: str) -> None:
         if account := self._accounts.get(customer_id):
-            account.opened += 1
-            account.allowance = max(0, account.allowance - 1)
+            account.spend()

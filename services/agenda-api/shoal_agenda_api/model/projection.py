@@ -20,19 +20,17 @@ from sqlalchemy import Connection, Table, select
 from shoal.kafka.cluster import Cluster
 from shoal.kafka.feed import FeedReader
 from shoal.kafka.marks import Marks
-from shoal.kafka.outbox import KafkaUnavailable
 from shoal.kafka.reader import Cursor, Reader
 from shoal.messages.topics import Feed, Topic
 from shoal_agenda_api.model import tables
 from shoal_agenda_api.model.database import Database, DatabaseUnavailable, upsert
+from shoal_agenda_api.model.freshness import Freshness
 
 logger = logging.getLogger(__name__)
 
 LAZY_SECONDS = 1.0
 FULL_BYTES = 32 << 20
 """Reading stops while this much is waiting to be written."""
-PATIENCE_SECONDS = 3.0
-IMPATIENCE_SECONDS = 0.1
 FLUSH_SECONDS = 15.0
 
 
@@ -65,7 +63,7 @@ class Projection:
         self._build = ""
         self._bytes = self._taken = self._written = 0
         self._dirty, self._wanted, self._wrote = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self._kafka_is_away = False
+        self.catch_up = Freshness(self.reader).catch_up
 
     async def prepare(self) -> None:
         """Find where to go on from, rebuilding if the tables cannot be carried on. `write_lazily` must be running."""
@@ -89,15 +87,6 @@ class Projection:
 
     async def follow(self) -> None:
         await self.reader.run(self._start)
-
-    async def catch_up(self) -> bool:
-        """Read all that the topic holds now. False if Kafka did not say in time, and then later calls wait less."""
-        try:
-            await self.reader.caught_up(IMPATIENCE_SECONDS if self._kafka_is_away else PATIENCE_SECONDS)
-            self._kafka_is_away = False
-        except KafkaUnavailable:
-            self._kafka_is_away = True
-        return not self._kafka_is_away
 
     async def flush(self) -> None:
         """Return once SQL has all that has been read."""

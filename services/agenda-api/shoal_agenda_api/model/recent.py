@@ -40,9 +40,9 @@ class Watchers:
         self.waiting: dict[str, set[asyncio.Future[None]]] = {}
 
     @contextmanager
-    def watch(self, progress_id: str) -> Iterator[asyncio.Future[None]]:
+    def watch(self, progress_id: str, news: asyncio.Future[None] | None = None) -> Iterator[asyncio.Future[None]]:
         """Enter before looking, so that no news falls between the look and the wait."""
-        news = asyncio.Future[None]()
+        news = news or asyncio.Future[None]()
         others = self.waiting.setdefault(progress_id, set())
         others.add(news)
         try:

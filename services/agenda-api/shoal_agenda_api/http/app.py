@@ -1,0 +1,113 @@
+"""The application. Routes are served as plain ASGI: FastAPI's injection would cost more than a submission does."""
+
+from collections.abc import Sequence
+
+from fastapi import FastAPI
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route as StarletteRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from shoal.domain.access import Caller
+from shoal.domain.problems import Refusal
+from shoal.kafka.outbox import KafkaUnavailable
+from shoal.web import authenticate
+from shoal_agenda_api.backend import Backend
+from shoal_agenda_api.http.call import Call, Missing
+from shoal_agenda_api.http.envelope import JSON, encode, refused
+from shoal_agenda_api.http.openapi import describe
+from shoal_agenda_api.http.room import Room
+from shoal_agenda_api.http.routing import Route
+from shoal_agenda_api.model.database import DatabaseUnavailable
+
+
+def create_app(backend: Backend, routes: Sequence[Route]) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers={404: _no_such_route})
+    room = Room(backend.config.api.maximum_requests)
+    # A fixed word goes before an {id} in the same place.
+    for path in sorted(dict.fromkeys(route.path for route in routes), key=lambda path: "{" in path):
+        methods = {route.method: route for route in routes if route.path == path}
+        app.router.routes.append(StarletteRoute(path, _Endpoint(backend, room, methods)))
+
+    async def openapi(_: Request) -> Response:
+        return Response(encode(describe(routes)), media_type=JSON)
+
+    app.add_route("/openapi.json", openapi)
+    app.add_middleware(_Stages, roots=frozenset(route.path.split("/")[1] for route in routes))
+    return app
+
+
+class _Stages:
+    """Takes `/{stage}` or `/{stage}/pop` off a path, and leaves the rest encoded, since an id may hold a slash."""
+
+    def __init__(self, app: ASGIApp, roots: frozenset[str]) -> None:
+        self._app, self._roots = app, roots
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        parts = scope["raw_path"].decode(errors="replace").rstrip("/").split("/")[1:]
+        start = next((index for index, part in enumerate(parts[:3]) if part in self._roots), 0)
+        scope["shoal.is_pop"] = is_pop = start > 0 and parts[start - 1] == "pop"
+        scope["path"] = "/" + "/".join(parts[start:] if is_pop or start == 1 else parts)
+        await self._app(scope, receive, send)
+
+
+class _Endpoint:
+    """All the methods of one path."""
+
+    def __init__(self, backend: Backend, room: Room, methods: dict[str, Route]) -> None:
+        self._backend, self._room, self._methods = backend, room, methods
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            route, call = await self._admit(request)
+        except (Refusal, KafkaUnavailable) as fault:
+            response = refused(request, _as_refusal(fault))
+            response.headers["Allow"] = ", ".join(self._methods)
+            return await response(scope, receive, send)
+        try:
+            response = await _answer(route, call)
+            return await response(scope, receive, send)
+        finally:
+            self._room.leave(call.caller, call.reserved_bytes)
+
+    async def _admit(self, request: Request) -> tuple[Route, Call]:
+        route = self._methods.get(request.method)
+        if route is None:
+            status = 400 if request.scope["shoal.is_pop"] and "/service" in request.scope["path"] else 405
+            raise Refusal.of(status, f"{request.method} is not supported here; use {' or '.join(self._methods)}")
+        if not self._backend.is_ready:
+            raise Refusal.of(503, "this replica is still loading its read model")
+        caller = await authenticate(request, self._backend.mirror)
+        _check_access(route, caller)
+        call = Call(request, self._backend, caller, self._room)
+        self._room.enter(caller)
+        return route, call
+
+
+def _check_access(route: Route, caller: Caller) -> None:
+    if route.access == "operator" and not caller.is_operator:
+        raise Refusal.of(403, "only the operator's token may do this")
+    if route.access == "write" and caller.read_only:
+        raise Refusal.of(403, "this token is read-only")
+
+
+async def _answer(route: Route, call: Call) -> Response:
+    try:
+        return await route.handler(call)
+    except (Refusal, KafkaUnavailable, DatabaseUnavailable) as fault:
+        if isinstance(fault, Missing) and call.is_pop and route.method in ("GET", "DELETE"):
+            return call.reply([])
+        return refused(call.request, _as_refusal(fault))
+
+
+def _as_refusal(fault: Exception) -> Refusal:
+    if isinstance(fault, Refusal):
+        return fault
+    what = "the database" if isinstance(fault, DatabaseUnavailable) else "Kafka, or the service behind it,"
+    return Refusal.of(503, f"{what} is not answering, so the outcome is unknown; send the request again")
+
+
+async def _no_such_route(request: Request, _: Exception) -> Response:
+    request.scope["shoal.is_pop"] = False  # not a failure that POP's clients expect
+    return refused(request, Refusal.of(404, "there is no such route; /openapi.json lists them"))

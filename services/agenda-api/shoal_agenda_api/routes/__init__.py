@@ -1,0 +1,9 @@
+"""What each route does."""
+
+from shoal_agenda_api.routes import agendas, catalog, deliveries, hatchery, logs, progress, submissions, system, tokens
+
+ROUTES = [
+    route
+    for module in (submissions, agendas, progress, logs, catalog, tokens, deliveries, hatchery, system)
+    for route in module.routes
+]
