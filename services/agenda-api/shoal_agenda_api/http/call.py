@@ -106,7 +106,9 @@ class Call:
 
     @property
     def fields(self) -> set[str] | None:
-        return {name.strip().lower() for name in self.query["byfields"].split(",")} if self.query.get("byfields") else None
+        return (
+            {name.strip().lower() for name in self.query["byfields"].split(",")} if self.query.get("byfields") else None
+        )
 
     async def text(self) -> str:
         most = self.backend.config.limits.request_bytes

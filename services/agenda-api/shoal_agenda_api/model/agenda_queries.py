@@ -39,7 +39,7 @@ def place_of(summary: Summary) -> Place:
 def page(connection: Connection, wanted: Filter, window: Window) -> Page:
     query, choices = _narrowed(select(agendas.c.added_ms, agendas.c.progress_id, agendas.c.summary), wanted)
     rows = newest(connection, query, choices, window)
-    return Page([summary_from(row[2]) for row in rows[: window.limit]], len(rows) > window.limit)
+    return Page([summary_from(row.summary) for row in rows[: window.limit]], len(rows) > window.limit)
 
 
 def count(connection: Connection, wanted: Filter, window: Window) -> int:
@@ -113,4 +113,6 @@ def used(connection: Connection, customer_ids: Collection[str] | None, window: W
     if customer_ids is not None:
         query = query.where(usage.c.customer_id.in_([*map(key, customer_ids)]))
     rows = connection.execute(within(query, usage.c.day_ms, window))
-    return sorted(Used._make((*msgspec.msgpack.decode(row[0]), int(row[1]), int(row[2]))) for row in rows)
+    return sorted(
+        Used._make((*msgspec.msgpack.decode(names), int(slot_ms), int(tries))) for names, slot_ms, tries in rows
+    )

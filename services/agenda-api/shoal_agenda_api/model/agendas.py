@@ -21,8 +21,8 @@ from shoal.messages.events import (
     UsageCounted,
 )
 from shoal_agenda_api.model import tables
-from shoal_agenda_api.model.listings import Entry, ListingBatch
 from shoal_agenda_api.model.database import chunks, upsert
+from shoal_agenda_api.model.listings import Entry, ListingBatch
 from shoal_agenda_api.model.projection import now_ms
 from shoal_agenda_api.model.summary import (
     EVENT_BYTES,
@@ -160,13 +160,15 @@ class _Rows:
             pack = None
             self._change_rows(summary, change, outline)
         for operation in change.operations.values():
-            if operation.state in ("waiting", "running") and (queue := queue_of(operation)):
+            if operation.details and (queue := queue_of(operation)):
                 self._wait(summary, operation.number, queue)
 
         row = {"progress_id": progress_id, "state": summary.state, "summary": encode(summary)}
         if change.accepted:
             self._new.append(row | _columns(summary))
-            self._contents.append({"progress_id": progress_id, "agenda_json": change.accepted.agenda_json, "pack": pack})
+            self._contents.append(
+                {"progress_id": progress_id, "agenda_json": change.accepted.agenda_json, "pack": pack}
+            )
         else:
             self._updated.append(row)
             if was_packed:
@@ -238,12 +240,10 @@ class _Rows:
 
 def queue_of(operation: OperationChanged) -> str:
     """What an operation is queued for, if anything."""
-    if operation.state == "waiting" and operation.details and operation.details.limit:
-        return operation.details.limit
-    is_undecided = operation.state == "running" or (operation.state == "waiting" and operation.ready_ms)
-    if operation.type == "approval" and is_undecided and (operation.details or NO_DETAILS).items < 0:
-        return APPROVALS
-    return ""
+    if operation.state != "waiting" or operation.details is None:
+        return ""
+    is_undecided = operation.type == "approval" and operation.details.text.startswith("waiting for approval")
+    return APPROVALS if is_undecided else operation.details.limit
 
 
 def _touches(change: Change, number: int) -> bool:

@@ -108,6 +108,6 @@ def approvals(
     if customer_ids is not None:
         query = query.where(waits.c.customer_id.in_([*map(key, customer_ids)]))
     if below:
-        query = query.where(tuple_(*order) < tuple_(*below))  # type: ignore[arg-type]
+        query = query.where(tuple_(*order) < tuple_(*below))
     rows = connection.execute(query.order_by(*(column.desc() for column in order)).limit(window.limit + 1))
-    return [(row[0], row[1], row[2]) for row in rows]
+    return [(row.added_ms, row.progress_id, row.number) for row in rows]

@@ -51,7 +51,9 @@ async def get_agendas(call: Call) -> Response:
     await call.refresh(call.backend.agendas)
     if call.flag("bycount"):
         return call.reply([], count=await read(agenda_queries.count, wanted, window))
-    found, has_more = (await find_all(call, call.id), False) if call.id else await read(agenda_queries.page, wanted, window)
+    found, has_more = (
+        (await find_all(call, call.id), False) if call.id else await read(agenda_queries.page, wanted, window)
+    )
     before = accumulate((summary.size for summary in found), initial=0)
     page = [summary for summary, size in zip(found, before, strict=False) if size < PAGE_BYTES]
     has_more = not call.id and (has_more or len(page) < len(found))

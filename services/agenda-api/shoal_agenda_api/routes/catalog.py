@@ -1,5 +1,6 @@
 """The catalog's collections. The scheduler checks each change; this decides who may make it."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from starlette.responses import Response
 from shoal.domain.agenda import LONGEST_ID
 from shoal.domain.catalog import ENTRY_TYPES, Entry, Schedule, Template
 from shoal.domain.problems import Refusal, did_you_mean
-from shoal.domain.values import Json, dump
+from shoal.domain.values import Json, dump, load
 from shoal.messages.base import Answer, Message, Problem
 from shoal.messages.commands import BackfillSchedule, CatalogKind, DeleteCatalogEntry, PutCatalogEntry
 from shoal_agenda_api.http.call import Call, cursor_at
@@ -52,7 +53,9 @@ async def get_entries(kind: CatalogKind, call: Call) -> Response:
         if found := entries.named(call, kind, call.id, call.customer_ids):
             return call.reply([entry_shown(call, entry) for entry in found])
         raise call.missing(f"{kind} {call.id[:200]!r}")
-    found = [entry for entry in call.backend.catalog.entries[kind].values() if entries.is_visible(call.customer_ids, entry)]
+    found = [
+        entry for entry in call.backend.catalog.entries[kind].values() if entries.is_visible(call.customer_ids, entry)
+    ]
     if filters:
         found = [entry for entry in found if _matches(entry_shown(call, entry), filters)]
     if call.flag("bycount"):
@@ -75,7 +78,9 @@ async def post_entry(kind: CatalogKind, call: Call) -> Response:
     entry_id = entry_id or new_id()
     if kind in CUSTOMERS_KINDS:
         known = call.backend.catalog.entries[kind]
-        is_owners = entry_id in known and known[entry_id].customer_id == owner and public_id(known[entry_id]) == entry_id
+        is_owners = (
+            entry_id in known and known[entry_id].customer_id == owner and public_id(known[entry_id]) == entry_id
+        )
         if tagged(entry_id, owner) in known or not (call.caller.sees_all or is_owners):
             entry_id = tagged(entry_id, owner)
     return await _put(call, kind, entry_id, fields, None, 201)
@@ -112,17 +117,21 @@ async def delete_entry(kind: CatalogKind, call: Call) -> Response:
 
 
 @routes.on(
-    "POST", "/schedule/{id}/backfill", takes=Backfill, example={"from": 1767225600000, "to": 1767830400000}, gives=Schedule
+    "POST",
+    "/schedule/{id}/backfill",
+    takes=Backfill,
+    example={"from": 1767225600000, "to": 1767830400000},
+    gives=Schedule,
 )
 async def backfill(call: Call) -> Response:
     """Run a schedule's firings over a range of time"""
     span, schedule = await call.body(Backfill), await _own_entry(call, "schedule", call.id)
     await call.backend.admit(schedule.customer_id or "")
     answer = await change(call, partial(BackfillSchedule, schedule.id, span.start, span.end))
-    return call.reply([entry_shown(call, schedule)], warnings=answer.warnings or None)
+    return call.reply([entry_shown(call, schedule)], **load(answer.body_json or "{}"))
 
 
-async def change(call: Call, command: partial[Message]) -> Answer:
+async def change(call: Call, command: Callable[[str], Message]) -> Answer:
     try:
         answer = await call.backend.ask(0, command)
     except Refusal as refusal:
@@ -176,7 +185,9 @@ def _must_own(call: Call, kind: CatalogKind, owner: str) -> None:
 def _text(fields: dict[str, Json], name: str) -> str:
     value = fields.get(name, "")
     if type(value) is not str or len(value) > LONGEST_ID // 2 or "\0" in value:
-        raise Refusal.of(422, f"must be a string of at most {LONGEST_ID // 2} characters, none of them NUL", f"$.{name}")
+        raise Refusal.of(
+            422, f"must be a string of at most {LONGEST_ID // 2} characters, none of them NUL", f"$.{name}"
+        )
     return value
 
 

@@ -81,7 +81,9 @@ async def replay_failed(call: Call) -> Response:
     """Try again every delivery that has failed since a time"""
     command = partial(ReplayFailed, (await call.body(Replay)).since, _customers(call))
     partitions = call.backend.cluster.partitions_of(OARFISH_COMMANDS)
-    answers = await asyncio.gather(*(call.backend.ask(partition, command, OARFISH_COMMANDS) for partition in partitions))
+    answers = await asyncio.gather(
+        *(call.backend.ask(partition, command, OARFISH_COMMANDS) for partition in partitions)
+    )
     return call.reply([{"replayed": sum(int(answer.body_json) for answer in answers)}])
 
 

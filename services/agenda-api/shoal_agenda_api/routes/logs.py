@@ -39,7 +39,9 @@ async def get_logs(call: Call) -> Response:
     def read(connection: Connection, summary: Summary) -> tuple[list[Stored], dict[int, str], bool]:
         numbers = operation_queries.family(connection, progress_id, name) if name else None
         page = read_logs(connection, progress_id, numbers, attempt, after_id, limit)
-        is_last = summary.has_ended and not (page and read_logs(connection, progress_id, numbers, attempt, page[-1].id, 1))
+        is_last = summary.has_ended and not (
+            page and read_logs(connection, progress_id, numbers, attempt, page[-1].id, 1)
+        )
         names = _names(connection, summary, {stored.lines.number for stored in page})
         return page, names, is_last
 

@@ -9,7 +9,7 @@ from shoal_agenda_api.http.call import Call
 from shoal_agenda_api.http.envelope import encode
 from shoal_agenda_api.model import agenda_queries, operation_queries
 from shoal_agenda_api.model.agenda_queries import STATES, Filter
-from shoal_agenda_api.model.agendas import ITSELF, queue_of
+from shoal_agenda_api.model.agendas import ITSELF
 from shoal_agenda_api.model.operation_queries import Choice
 from shoal_agenda_api.model.recent import Whole
 from shoal_agenda_api.model.summary import Outline, Summary, outline_of
@@ -111,7 +111,7 @@ def operations_of(
     if outline is None:
         is_needed = events and events[0].number < summary.accepted.operations
         outline = outline_from(connection, summary) if is_needed else Outline()
-    queued = [event.number for event in events if event.state == "waiting" and queue_of(event)]
+    queued = [event.number for event in events if event.details and event.details.limit]
     places = operation_queries.places(connection, summary.id, queued) if queued else {}
     customer_id = summary.accepted.customer_id
     return [operation_progress(event, customer_id, outline, places.get(event.number)) for event in events], has_more

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
+from shoal.domain.catalog import Insight, Limit
 from shoal.domain.problems import Refusal
 from shoal.domain.values import load
 from shoal.messages.events import LimitChanged
@@ -70,10 +71,10 @@ async def get_queues(call: Call) -> Response:
     await asyncio.gather(call.refresh(backend.agendas), entries.refresh(call))
     rows = await backend.database.read(listed, tables.limits, Selection(["limit"]), Window(LARGEST_NUMBER))
     told = {event.limit: event for event in (msgspec.msgpack.decode(row.event, type=LimitChanged) for row in rows)}
-    limits = {f"type:{name}": entry for name, entry in backend.catalog.limits.items()}
-    insights = {f"insight:{name}": entry for name, entry in backend.catalog.insights.items()}
+    limits: dict[str, Limit | Insight] = {f"type:{name}": entry for name, entry in backend.catalog.limits.items()}
+    limits |= {f"insight:{name}": entry for name, entry in backend.catalog.insights.items()}
     queues = []
-    for name, entry in sorted([*limits.items(), *insights.items()], key=lambda pair: pair[0]):
+    for name, entry in sorted(limits.items()):
         if entry.maximum_running is not None and entries.is_visible(call.customer_ids, entry):
             everyones = told[name].shares if name in told else ()
             shares = [CustomerShare(*msgspec.structs.astuple(it)) for it in everyones if call.sees(it.customer_id)]

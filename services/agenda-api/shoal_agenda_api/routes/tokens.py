@@ -52,7 +52,9 @@ async def make_token(call: Call) -> Response:
     if grant.expires_time is not None and grant.expires_time <= now_ms():
         raise Refusal.of(422, "has passed; give a later time, in epoch milliseconds", "$.expiresTime")
     token = f"shoal_{secrets.token_urlsafe(32)}"
-    entry = Token(id=new_id(), hash=hash_token(token), **{name: getattr(grant, name) for name in Grant.__struct_fields__})
+    entry = Token(
+        id=new_id(), hash=hash_token(token), **{name: getattr(grant, name) for name in Grant.__struct_fields__}
+    )
     await change(call, partial(PutCatalogEntry, "token", entry.id, dump(entry)))
     return call.reply([entry_shown(call, call.backend.catalog.tokens.get(entry.id, entry)) | {"token": token}], 201)
 
