@@ -1,7 +1,7 @@
 """An owner's way to a real broker."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Producer
@@ -51,15 +51,16 @@ class KafkaLog:
     def flush(self) -> bool:
         return self._outputs.flush(0.5) == 0
 
-    def commit(self, outputs: Sequence[Output]) -> Future[int]:
+    def commit(self, outputs: Iterable[Output]) -> Future[int]:
         return self._committer.submit(self._commit, outputs)
 
-    def _commit(self, outputs: Sequence[Output]) -> int:
+    def _commit(self, outputs: Iterable[Output]) -> int:
         producer, offsets = self._transactions, []
+        *others, last = outputs
         producer.begin_transaction()
-        for output in outputs[:-1]:
+        for output in others:
             self._produce(producer, output, None)
-        self._produce(producer, outputs[-1], lambda _, record: offsets.append(record.offset()))
+        self._produce(producer, last, lambda _, record: offsets.append(record.offset()))
         until_kafka_answers(producer.commit_transaction)(5)
         return offsets[0] or 0
 

@@ -117,6 +117,11 @@ class Runners:
         self._heard = time.monotonic()
         self.listening = asyncio.Event()
 
+    @property
+    def silence_seconds(self) -> float:
+        """Since the last heartbeat that reached the broker was sent."""
+        return time.monotonic() - self._heard
+
     def add(self, label: str, types: Iterable[ServedType], window: int) -> Runner:
         """The caller sets the runner's `executor` before it next awaits."""
         runner = Runner(self, f"{label}-{uuid.uuid4().hex[:12]}", types, window)
@@ -164,7 +169,7 @@ class Runners:
         """The scheduler will soon hand these attempts' slots to others, so they must not go on."""
         while True:
             await asyncio.sleep(1)
-            if time.monotonic() - self._heard > CUT_OFF_MS / 1000:
+            if self.silence_seconds > CUT_OFF_MS / 1000:
                 for runner in list(self._runners.values()):
                     for task in [task for task in runner.active.values() if task.extras and task.extras.limited]:
                         runner.executor.stop(StopAttempt(task.attempt_id, task.partition, task.type))

@@ -58,5 +58,9 @@ class Store:
         query = "SELECT key, value FROM rows WHERE name = ?1 AND key >= ?2 AND key < ?2 || x'ff'"
         return self._db.execute(query, (table, prefix))
 
+    def after(self, table: str, key: str, at_most: int) -> Iterable[tuple[str, bytes]]:
+        query = "SELECT key, value FROM rows WHERE name = ? AND key > ? ORDER BY key LIMIT ?"
+        return self._db.execute(query, (table, key, at_most))
+
     def by_expiry(self, table: str) -> Iterator[tuple[int, str]]:
         return self._db.execute("SELECT expires_ms, key FROM rows WHERE name = ? ORDER BY expires_ms, key", (table,))

@@ -127,7 +127,7 @@ def java_command() -> list[str]:
 def class_archive() -> Path:
     """Where the archive of loaded classes belongs. One is good only for the very Java and jars that made it."""
     java = find_java()
-    files = [(str(file), os.stat(file).st_mtime_ns) for file in (java.path, *class_path().split(os.pathsep))]
+    files = [(file, os.stat(file).st_mtime_ns) for file in (str(java.path), *class_path().split(os.pathsep))]
     return cache_folder() / f"classes-{hashlib.sha256(repr((java.version, files)).encode()).hexdigest()[:16]}.jsa"
 
 

@@ -70,7 +70,7 @@ class Workers(WorkersServicer):
 
     async def _beat(self, session: Session, silence: asyncio.Timeout) -> None:
         while session.silent_beats < BEATS_TO_DROP:
-            session.orders.open().in_touch = time.monotonic() - self._runners._heard < IN_TOUCH_SECONDS
+            session.orders.open().in_touch = self._runners.silence_seconds < IN_TOUCH_SECONDS
             await asyncio.sleep(HEARTBEAT_MS / 1000)
             session.pause(self._is_draining or session.silent_beats >= BEATS_TO_PAUSE)
             session.silent_beats += 1
