@@ -3,6 +3,9 @@ BIN := .venv/bin
 VIDEO ?=
 OUT ?= out
 
+# Without cached bytecode, every process that a test starts takes twice as long to load.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DEFAULT_GOAL := help
 .PHONY: help install demo test test-kubernetes lint format generate check bench soak chaos
 
@@ -13,7 +16,7 @@ install: .venv/installed ## Set up .venv with Shoal and its tools
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet --constraint constraints.txt uv; }
-	$(BIN)/uv pip install --quiet --python .venv --constraint constraints.txt --editable '.[demo]' --group dev
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt --editable '.[demo]' --group dev
 	java -version 2>/dev/null || $(BIN)/uv pip install --quiet --python .venv --editable '.[java]'
 	touch $@
 

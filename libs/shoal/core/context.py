@@ -26,6 +26,8 @@ class Context:
         self.outputs: dict[Destination, list[Message]] = {}
         self.effects: list[Any] = []
         """Work for the shell, such as a call to make. Dropped during replay; see `Core.unfinished_effects`."""
+        self.parked: list[tuple[Message, str]] = []
+        """Commands that were refused with nobody to answer, and why. They become dead letters."""
         self.tables: list[Table[Any]] = []
         self.archives: list[Archive[Any]] = []
         self._stored = stored
@@ -52,6 +54,9 @@ class Context:
     def tell(self, topic: Topic, message: Message) -> None:
         """Send to this owner's own partition of a topic, as all events of a feed must be."""
         self.outputs.setdefault((topic, self.partition, ""), []).append(message)
+
+    def tell_all(self, topic: Topic, messages: list[Message]) -> None:
+        self.outputs.setdefault((topic, self.partition, ""), []).extend(messages)
 
     def take_changes(self) -> list[Change]:
         live = [change for table in self.tables for change in table.take_changes()]

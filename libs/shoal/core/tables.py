@@ -20,6 +20,7 @@ class Stored(Protocol):
     def live(self, table: str) -> Iterable[tuple[str, bytes]]: ...
     def get(self, table: str, key: str) -> bytes | None: ...
     def starting_with(self, table: str, prefix: str) -> Iterable[tuple[str, bytes]]: ...
+    def after(self, table: str, key: str, at_most: int) -> Iterable[tuple[str, bytes]]: ...
     def by_expiry(self, table: str) -> Iterator[tuple[int, str]]: ...
 
 
@@ -141,6 +142,14 @@ class Archive(Generic[Row]):
         }
         rows |= {key: row for key, (_, row) in self._uncommitted.items() if key.startswith(prefix)}
         return [(key, row) for key in sorted(rows) if (row := rows[key]) is not None]
+
+    def after(self, key: str, at_most: int) -> list[tuple[str, Row]]:
+        """The next rows in key order. Like `starting_with`, it is not for hot paths."""
+        changed = {name: row for name, (_, row) in self._uncommitted.items() if name > key}
+        deleted = sum(row is None for row in changed.values())
+        stored = dict(self._stored.after(self._name, key, at_most + deleted))
+        names = sorted(name for name in stored.keys() | changed.keys() if changed.get(name, True) is not None)
+        return [(name, changed.get(name) or self._decode(stored[name])) for name in names[:at_most]]
 
     def expire(self, now_ms: int, at_most: int) -> None:
         if now_ms < self.next_expiry_ms:

@@ -45,13 +45,13 @@ def holds(condition: Json, resolve: Callable[[Json], Json], show: Callable[[Json
         return (all if name == "all" else any)(holds(inner, resolve, show) for inner in operands)
     left, right = map(resolve, operands)
     if name in ("eq", "ne"):
-        return _equal(left, right) == (name == "eq")
+        return _equal(left, right) is (name == "eq")
     if name == "in" and type(right) is list:
         return any(_equal(left, member) for member in right)
     if name == "in" and type(left) is str and type(right) in (str, dict):
-        return left in right
-    if name != "in" and None not in (numbers := (as_number(left), as_number(right))):
-        return bool(_ORDERINGS[name](*numbers))
+        return bool(left in right)
+    if name != "in" and (first := as_number(left)) is not None and (second := as_number(right)) is not None:
+        return bool(_ORDERINGS[name](first, second))
     if name != "in" and type(left) is type(right) is str:
         return bool(_ORDERINGS[name](left, right))
     raise Unresolvable(f"{name!r} cannot compare {show(left)} with {show(right)}")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 from msgspec import UNSET, Struct
 
@@ -49,7 +50,7 @@ class OperationPlan(Struct, gc=False):
 class Names:
     """What one list of operations can refer to."""
 
-    def __init__(self, operations: Collection[str], outer: "Names | None", items: frozenset[str]) -> None:
+    def __init__(self, operations: Collection[Any], outer: "Names | None", items: frozenset[str]) -> None:
         self.operations, self.outer, self.items = operations, outer, items
         self.needed: dict[str, None] = {}
         """The siblings that the operation being read has referred to so far."""
@@ -67,14 +68,15 @@ class Names:
 class OperationReader:
     """Collects every problem rather than stopping at the first."""
 
-    def __init__(self, limits: Limits, already: int = 0) -> None:
+    def __init__(self, limits: Limits) -> None:
         self.problems: list[Problem] = []
         self.warnings: list[Problem] = []
-        self._limits, self._count = limits, already
+        self._limits, self._count = limits, 0
 
     def read(
-        self, operations: Json, path: str, outer: Names | None, items: frozenset[str]
+        self, operations: Json, path: str, outer: Names | None, items: frozenset[str], beside: bool = False
     ) -> tuple[OperationPlan, ...]:
+        """With `beside`, they join the operations in `outer` instead of being a group inside it."""
         if type(operations) is not list or not operations:
             self._refuse(path, "must be a list of at least one operation")
             return ()
@@ -90,6 +92,8 @@ class OperationReader:
                 plans.append(plan := self._operation(operation, f"{path}[{index}]", names))
                 for name in plan.needs:
                     refers_forward |= places[name] >= index
+                if beside and outer:
+                    plan.needs, outer.needed = (*plan.needs, *outer.needed), {}
         if refers_forward or any(plan.params.run_on != "success" for plan in plans):
             self._check_order(plans, places, path)
         return tuple(plans)

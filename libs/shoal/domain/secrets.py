@@ -8,13 +8,17 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
+from itertools import islice
 
 from shoal.domain.values import Json
 
 MASK = "***"
 SHORTEST_FRAGMENT = 4
 """A shorter secret is hidden only where it is a whole value or word, or it would blot out ordinary text."""
+MOST_FRAGMENTS = 200
+"""So many secrets are looked for inside longer text, which takes a pass for each. All are hidden as whole values."""
 
+_URL_PASSWORD = re.compile(r"://[^/\s\"@:]{0,200}:([^/\s\"@]{1,500})@(?!<)")
 _WORDS = ("credential", "passw", "passphrase", "secret", "token", "authorization", "cookie", "key")
 _SECRET_KEY = re.compile(
     r"(credentials?|passw(or)?ds?|passphrase|secrets?|token|authorization|cookie|(api|access|private|secret).?key)$",
@@ -26,7 +30,7 @@ _LONE_REFERENCE = re.compile(r"@<[^<>?]*>")
 def may_hold_secrets(text: str) -> bool:
     """A quick look at JSON text, to spare most values the walk."""
     lowered = text.lower()
-    return "\\u" in lowered or any(word in lowered for word in _WORDS)
+    return "\\u" in lowered or any(word in lowered for word in _WORDS) or _URL_PASSWORD.search(text) is not None
 
 
 @lru_cache(4096)
@@ -35,7 +39,7 @@ def is_secret_key(key: str) -> bool:
 
 
 def secrets_in(value: Json, is_secret: bool = False) -> Iterator[str]:
-    """The text of each leaf under a secret key."""
+    """The text of each leaf under a secret key, and the passwords in URLs."""
     if type(value) is dict:
         for key, inner in value.items():
             yield from secrets_in(inner, is_secret or is_secret_key(key[-20:]))
@@ -46,11 +50,13 @@ def secrets_in(value: Json, is_secret: bool = False) -> Iterator[str]:
         yield str(value)
         if type(value) is str and value.lower().startswith(("bearer ", "basic ")) and value.split(" ", 1)[1]:
             yield value.split(" ", 1)[1]
+    elif type(value) is str and "://" in value:
+        yield from _URL_PASSWORD.findall(value)
 
 
-def redact(value: Json, secrets: Collection[str] = (), is_secret: bool = False) -> Json:
+def redact(value: Json, secrets: Collection[str] = ()) -> Json:
     """Hide what is under a secret key, and the given secrets wherever they are."""
-    pattern = _pattern(tuple(secrets)) if secrets else None
+    forms = _forms(tuple(islice(secrets, MOST_FRAGMENTS)))
 
     def walk(value: Json, is_secret: bool) -> Json:
         if type(value) is dict:
@@ -59,11 +65,11 @@ def redact(value: Json, secrets: Collection[str] = (), is_secret: bool = False) 
             return [walk(inner, is_secret) for inner in value]
         if not _is_telling(value):
             return value
-        if is_secret or (pattern and pattern.fullmatch(str(value))):
+        if is_secret or str(value) in secrets:
             return MASK
-        return pattern.sub(MASK, value) if pattern and type(value) is str else value
+        return _blot(value, forms) if type(value) is str else value
 
-    return walk(value, is_secret)
+    return walk(value, False)
 
 
 def shown(value: Json) -> Json:
@@ -73,7 +79,7 @@ def shown(value: Json) -> Json:
 
 def scrub(text: str, secrets: Collection[str]) -> str:
     """Hide secrets in a log line or an error, also as JSON would print them, or a line of one at a time."""
-    return _pattern(tuple(secrets)).sub(MASK, text) if secrets else text
+    return _blot(text, _forms(tuple(islice(secrets, MOST_FRAGMENTS))))
 
 
 def hidden_in(value: Json, redacted: Json) -> Iterator[str]:
@@ -107,13 +113,18 @@ def _is_telling(leaf: Json) -> bool:
     return leaf is not None and type(leaf) is not bool
 
 
-@lru_cache(256)
-def _pattern(secrets: tuple[str, ...]) -> re.Pattern[str]:
+def _blot(text: str, forms: list[str]) -> str:
+    for form in forms:
+        if form in text:
+            is_long = len(form) >= SHORTEST_FRAGMENT
+            text = text.replace(form, MASK) if is_long else re.sub(rf"(?<![\w*]){re.escape(form)}(?![\w*])", MASK, text)
+    return text
+
+
+@lru_cache(64)
+def _forms(secrets: tuple[str, ...]) -> list[str]:
+    """The ways in which the secrets may be written, longest first."""
     forms = {form for secret in secrets for form in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1]) if form}
-    forms |= {line for secret in secrets for line in secret.splitlines() if len(line) >= 2 * SHORTEST_FRAGMENT}
-    longest_first = sorted(forms, key=lambda form: (-len(form), form))
-    alternatives = (
-        re.escape(form) if len(form) >= SHORTEST_FRAGMENT else rf"(?<!\w){re.escape(form)}(?!\w)"
-        for form in longest_first
-    )
-    return re.compile("|".join(alternatives) or r"(?!)")
+    for secret in secrets:
+        forms.update(line for line in secret.splitlines()[:MOST_FRAGMENTS] if len(line) >= 2 * SHORTEST_FRAGMENT)
+    return sorted(forms, key=lambda form: (-len(form), form))

@@ -29,6 +29,6 @@ class SchedulerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields
     queue_timeout_seconds: Seconds = 86_400
     maximum_lost_attempts: Positive = 10
     """For each operation, in one run."""
-    runner_silence_seconds: Seconds = 4
-    """After this, and a further second, a runner's attempts are offered to others."""
+    runner_silence_seconds: Seconds = 3
+    """After this, and two seconds more, a runner's attempts are offered to others."""
     fair_share_half_life_seconds: Annotated[float, Meta(gt=0)] = 600

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from itertools import groupby
 
-from shoal.domain.catalog import Template
+from shoal.domain.catalog import Catalog, Schedule, Template
 from shoal.domain.params import SCANNED_PARAMS
 from shoal.domain.problems import Refusal, json_path
 from shoal.domain.references import (
@@ -38,6 +38,19 @@ def expand(
     if expansion.secrets:
         agenda[CARRIED_SECRETS] = [agenda.get(CARRIED_SECRETS), *expansion.secrets]
     return agenda
+
+
+def expand_for(
+    schedule: Schedule, catalog: Catalog, payload: Json, limits: Limits, more: Mapping[str, Json] | None = None
+) -> dict[str, Json]:
+    """The agenda for one firing. Checked each time, since the template can change after the schedule was made."""
+    template = catalog.templates.get(schedule.agenda_template_id)
+    if template is None or not template.is_visible_to(schedule.customer_id or ""):
+        raise Refusal.of(404, f"there is no template {schedule.agenda_template_id!r}")
+    agenda = expand(template, payload, limits, more)
+    if agenda.get("customerId") not in (None, schedule.customer_id):
+        raise Refusal.of(403, "the template's agenda belongs to another customer than the schedule")
+    return agenda | {"customerId": schedule.customer_id}
 
 
 class _Expansion:
@@ -95,7 +108,7 @@ def _settle(owner: Json, is_operation: bool = False) -> Json:
     """Undo the escapes wherever execution does not look for references."""
     if type(owner) is not dict:
         return owner
-    settled = {}
+    settled: dict[str, Json] = {}
     for key, value in owner.items():
         if key == "operations" and type(value) is list:
             settled[key] = [_settle(operation, True) for operation in value]

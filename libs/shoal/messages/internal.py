@@ -20,6 +20,14 @@ class SpreadCatalogEntry(Message):
     request_id: str = ""
 
 
+class CheckEntryUnused(Message):
+    """A deletion, passed from the last partition down to the first. One with an agenda that uses the entry refuses."""
+
+    kind: CatalogKind
+    id: str
+    request_id: str = ""
+
+
 class RequestLease(Message):
     """Ask a limit's partition for a slot."""
 

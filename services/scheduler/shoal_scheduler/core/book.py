@@ -1,0 +1,193 @@
+"""Where agendas are kept: a row for each operation while they live, and packed on disk once they have ended."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from copy import copy
+
+from msgspec import Struct, json
+
+from shoal.core import Context, View
+from shoal.domain.agenda import Plan, read_agenda
+from shoal.domain.operations import OperationPlan
+from shoal.domain.params import OperationParams
+from shoal.domain.settings import Limits
+from shoal.domain.values import load
+from shoal.messages.base import Message
+from shoal.messages.events import AgendaDeleted, OperationRemoved
+from shoal.messages.runners import WorkspaceReleased
+from shoal.messages.topics import AGENDAS, WORKSPACES
+from shoal_scheduler.core.model import ROOT, Agenda, Definition, Operation, agenda_key
+from shoal_scheduler.core.telling import agenda_changed, operation_changed
+
+PAGE_BYTES = 1 << 19
+_ALREADY_CHECKED = Limits(payload_bytes=1 << 40, operations=1 << 40)
+"""What was accepted under one setting must still be read under another."""
+
+
+class Closed(Struct, array_like=True):
+    """An agenda that is not running, with the first page of its operations."""
+
+    agenda: Agenda
+    definition: Definition
+    operations: list[Operation]
+    further_pages: int
+
+
+class Book:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.live = context.table("agendas", Agenda, View(AGENDAS, lambda agenda: [agenda_changed(agenda)]))
+        self._definitions = context.table("definitions", Definition, View(AGENDAS, lambda row: [row.accepted]))
+        self._operations = context.table("operations", Operation, View(AGENDAS, lambda row: [operation_changed(row)]))
+        self._closed = context.archive("closed", Closed, View(AGENDAS, _closed_events), self.forget)
+        self._pages = context.archive("pages", list[Operation], View(AGENDAS, _page_events))
+        self._untold: dict[Operation, None] = {}
+        self._untold_agendas: dict[Agenda, None] = {}
+        self._by_key: dict[str, Agenda] = {}
+        rows = defaultdict(list)
+        for operation in self._operations.values():
+            rows[operation.progress_id].append(operation)
+        for agenda in self.live.values():
+            assemble(agenda, self._definitions[agenda.progress_id], rows[agenda.progress_id])
+            self._by_key[agenda_key(agenda.customer_id, agenda.id)] = agenda
+
+    def find(self, key: str) -> Agenda | Closed | None:
+        return self._by_key.get(key) or self._closed.get(key)
+
+    def open(self, agenda: Agenda) -> None:
+        self._by_key[agenda_key(agenda.customer_id, agenda.id)] = agenda
+        self._definitions.put(agenda.progress_id, agenda.definition)
+        self.agenda_changed(agenda)
+
+    def save(self, operation: Operation) -> None:
+        """For a change that is not worth an event."""
+        if operation.number == ROOT:
+            self.live.put(operation.progress_id, operation.agenda)
+        else:
+            self._operations.put(operation.key, operation)
+
+    def changed(self, operation: Operation) -> None:
+        self.save(operation)
+        if operation.number != ROOT:
+            self._untold[operation] = None
+
+    def agenda_changed(self, agenda: Agenda) -> None:
+        agenda.updated_ms = self._context.now_ms
+        self.live.put(agenda.progress_id, agenda)
+        self._untold_agendas[agenda] = None
+
+    def remove(self, operation: Operation) -> None:
+        for member in list(getattr(operation, "members", {}).values()):
+            self.remove(member)
+        del operation.agenda.operations[operation.number], operation.scope.members[operation.place]
+        self._operations.delete(operation.key)
+        self._untold.pop(operation, None)
+        self.tell(OperationRemoved(operation.progress_id, operation.number))
+
+    def tell(self, event: Message) -> None:
+        self.tell_changes()
+        self._context.tell(AGENDAS.events, event)
+
+    def tell_changes(self) -> None:
+        """One event for each thing that has changed, however often it did."""
+        if self._untold or self._untold_agendas:
+            events = [*map(operation_changed, self._untold), *map(agenda_changed, self._untold_agendas)]
+            self._context.tell_all(AGENDAS.events, events)
+            self._untold.clear()
+            self._untold_agendas.clear()
+
+    def close(self, agenda: Agenda, expires_ms: int) -> Closed:
+        """Move it to the archive. Only its stored fields can be read after this."""
+        self.tell_changes()
+        key = agenda_key(agenda.customer_id, agenda.id)
+        first, *further = _paged(agenda.operations.values())
+        for number, page in enumerate(further):
+            self._pages.put(f"{agenda.progress_id}/{number}", page)
+        self._closed.put(key, closed := Closed(agenda, agenda.definition, first, len(further)), expires_ms)
+        del self._by_key[key]
+        self.live.delete(agenda.progress_id)
+        self._definitions.delete(agenda.progress_id)
+        for operation in agenda.operations.values():
+            self._operations.delete(operation.key)
+            operation.__dict__.clear()  # leaves no cycles for the collector to find
+        agenda.root.__dict__.clear()
+        agenda.__dict__.clear()
+        return closed
+
+    def unpack(self, closed: Closed) -> Agenda:
+        """A working copy. The book knows nothing of it until `reopen`."""
+        agenda = copy(closed.agenda)
+        agenda.root, agenda.tickets = copy(agenda.root), {}
+        pages = (self._pages.get(f"{agenda.progress_id}/{number}") or [] for number in range(closed.further_pages))
+        assemble(agenda, closed.definition, [copy(row) for page in (closed.operations, *pages) for row in page])
+        return agenda
+
+    def reopen(self, closed: Closed, agenda: Agenda) -> None:
+        self._drop(closed)
+        self.open(agenda)
+        for operation in agenda.operations.values():
+            self.save(operation)
+
+    def forget(self, _: str, closed: Closed) -> None:
+        self._drop(closed)
+        self.tell(AgendaDeleted(closed.agenda.progress_id))
+        self._context.send(WORKSPACES, 0, WorkspaceReleased(closed.agenda.progress_id))
+
+    def _drop(self, closed: Closed) -> None:
+        self._closed.delete(agenda_key(closed.agenda.customer_id, closed.agenda.id))
+        for number in range(closed.further_pages):
+            self._pages.delete(f"{closed.agenda.progress_id}/{number}")
+
+
+def assemble(agenda: Agenda, definition: Definition, rows: Iterable[Operation], plan: Plan | None = None) -> None:
+    """Join an agenda's rows into its tree. A top-level operation that nothing has happened to has no row."""
+    plan = plan or read_agenda(load(definition.agenda_json or definition.accepted.agenda_json), _ALREADY_CHECKED)
+    agenda.definition, agenda.plan, agenda.secrets = definition, plan, dict.fromkeys(definition.secrets)
+    agenda.operations, agenda.ready, agenda.expanding, agenda.under_way, agenda.busy = {}, [], set(), 0, 0
+    root = agenda.root
+    root.agenda, root.members = agenda, {}
+    root.plan = OperationPlan("", "group", "", {}, OperationParams(), True, (), plan.operations)
+    stored = {row.number: row for row in rows}
+    for number, each in enumerate(plan.operations):
+        row = stored.pop(number, None) or Operation(agenda.progress_id, number, ROOT, each.name, each.type, each.name)
+        attach(row, root, each)
+    member_plans: dict[int, dict[str | int, OperationPlan]] = {}
+    for _, row in sorted(stored.items()):
+        scope = root if row.parent == ROOT else agenda.operations[row.parent]
+        if row.generated_json:
+            attach(row, scope, json.decode(row.generated_json, type=OperationPlan))
+        elif row.is_item:
+            attach(row, scope, scope.plan)
+        else:
+            if id(scope.plan) not in member_plans:
+                member_plans[id(scope.plan)] = {each.name: each for each in scope.plan.members}
+            attach(row, scope, member_plans[id(scope.plan)][row.place])
+
+
+def attach(operation: Operation, scope: Operation, plan: OperationPlan) -> None:
+    operation.agenda, operation.scope, operation.plan = scope.agenda, scope, plan
+    operation.key, operation.dependents = f"{operation.progress_id}/{operation.number}", []
+    if operation.type == "group" or operation.is_for_each:
+        operation.members = {}
+    scope.members[operation.place] = scope.agenda.operations[operation.number] = operation
+
+
+def _paged(operations: Iterable[Operation]) -> Iterator[list[Operation]]:
+    page: list[Operation] = []
+    size = 0
+    for operation in operations:
+        if size > PAGE_BYTES:
+            yield page
+            page, size = [], 0
+        page.append(operation)
+        size += 500 + len(operation.input_json) + len(operation.output_json) + 2 * len(operation.shown_source_json)
+        size += 8000 * len(operation.history)
+    yield page
+
+
+def _closed_events(closed: Closed) -> list[Message]:
+    return [closed.definition.accepted, *_page_events(closed.operations), agenda_changed(closed.agenda)]
+
+
+def _page_events(page: list[Operation]) -> list[Message]:
+    return [operation_changed(operation) for operation in page]

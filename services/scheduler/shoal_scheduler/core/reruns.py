@@ -1,0 +1,113 @@
+"""Which operations a rerun resets, and what a reset leaves of them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from shoal.domain.problems import Refusal, did_you_mean
+from shoal.messages.base import Problem
+from shoal_scheduler.core.model import DONE, ROOT, Agenda, Operation
+
+PARAMS = ("resetAll", "operationsToReset", "continue", "skipExecution")
+_LASTING = (
+    "progress_id",
+    "number",
+    "parent",
+    "name",
+    "type",
+    "place",
+    "history",
+    "generation",
+    "generated_by",
+    "generated_json",
+    "shown_source_json",
+)
+_CLEARED = [name for name in Operation.__struct_fields__ if name not in _LASTING]
+_BLANK = Operation("", 0, 0, "", "", "")
+
+
+class Rerun(NamedTuple):
+    reset: list[Operation]
+    runs: bool
+
+
+class Changes(NamedTuple):
+    repeated: list[Operation]
+    """All that go back to waiting, the root too."""
+    reset: set[Operation]
+    """Those among them that start afresh, with a new idempotency key."""
+    removed: set[Operation]
+
+
+def read_rerun(agenda: Agenda, params: Sequence[str]) -> Rerun:
+    by_name = {operation.name: operation for operation in agenda.operations.values()}
+    problems, given, named = [], set(), []
+    for index, param in enumerate(params):
+        key, equals, value = (part.strip() for part in param.partition("="))
+        path = f"$.params[{index}]"
+        if key not in PARAMS:
+            advice = did_you_mean(key, PARAMS) or f"; use one of: {', '.join(PARAMS)}"
+            problems.append(Problem(path, f"{key[:100]!r} is not a rerun param{advice}"))
+        elif key == "operationsToReset":
+            names = [name.strip() for name in value.split(",") if name.strip()]
+            unknown = [name for name in names if name not in by_name][:10]
+            problems += [
+                Problem(path, f"there is no operation {name[:200]!r}{did_you_mean(name, by_name)}") for name in unknown
+            ]
+            if not names:
+                problems.append(Problem(path, "name the operations, as in operationsToReset=a,b"))
+            named += [by_name[name] for name in names if name in by_name]
+        elif equals and value.lower() not in ("true", "false", ""):
+            problems.append(Problem(path, f"{key} takes no value"))
+        if value.lower() != "false" or key == "operationsToReset":
+            given.add(key)
+    if problems:
+        raise Refusal(422, problems)
+    if "resetAll" in given or not given & {"operationsToReset", "continue"}:
+        named = list(agenda.root.members.values())
+    return Rerun(named, "skipExecution" not in given and not agenda.plan.params.do_not_run)
+
+
+def changes_for(agenda: Agenda, named: list[Operation]) -> Changes:
+    dependents, generated = defaultdict(list), defaultdict(list)
+    for operation in agenda.operations.values():
+        generated[operation.generated_by].append(operation)
+        for name in () if operation.is_item else operation.plan.needs:
+            dependents[operation.scope.members[name]].append(operation)
+    marked: dict[str, set[Operation]] = {"repeat": set(), "reset": set(), "remove": set()}
+    work = [("repeat", agenda.root), *(("reset", operation) for operation in named)]
+    while work:
+        mark, operation = work.pop()
+        if operation in marked[mark]:
+            continue
+        marked[mark].add(operation)
+        members = list(getattr(operation, "members", {}).values())
+        if mark == "remove":
+            work += [("reset", operation), *(("remove", member) for member in members)]
+            # What another generator added cannot outlive an operation that it refers to.
+            work += [
+                ("reset", agenda.operations[each.generated_by])
+                for each in dependents[operation]
+                if each.generated_by is not None
+            ]
+        elif mark == "reset":
+            work += [("repeat", operation), *(("reset", each) for each in (*members, *dependents[operation]))]
+            work += [("remove", each) for each in generated[operation.number]]
+        else:
+            work += [("reset", each) for each in members if each.run_on != "success"]
+            work += [("repeat", each) for each in members if each.state not in DONE]
+            work += [("reset", each) for each in dependents[operation] if operation.state in DONE or each.state in DONE]
+            if operation.number != ROOT:
+                work.append(("repeat", operation.scope))
+    return Changes(sorted(marked["repeat"], key=lambda each: each.number), marked["reset"], marked["remove"])
+
+
+def clear(operation: Operation, is_reset: bool) -> None:
+    """Make it wait again, in the agenda's new run. Its attempts stay on record."""
+    if operation.state == "succeeded" and operation.attempt:
+        operation.remember("succeeded", operation.completed_ms)
+    for name in _CLEARED:
+        setattr(operation, name, getattr(_BLANK, name))
+    operation.run = operation.agenda.run
+    if is_reset:
+        operation.generation = operation.run
