@@ -8,6 +8,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,10 @@ def load_config(file: Path | None = None, environment: Mapping[str, str] = os.en
 def _nested(path: list[str], text: str) -> Any:
     if path:
         return {path[0]: _nested(path[1:], text)}
-    return msgspec.json.decode(text) if text.startswith(("[", "{")) else text
+    with suppress(msgspec.DecodeError):  # a password may start with a bracket too
+        if text.startswith(("[", "{")):
+            return msgspec.json.decode(text)
+    return text
 
 
 def _merge(settings: dict[str, Any], overrides: Mapping[str, Any]) -> None:
