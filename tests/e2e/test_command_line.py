@@ -148,7 +148,7 @@ def test_the_manuals_catalog_is_applied_twice_backfilled_and_removed(cli, client
     days = eventually(lambda: len(found := cli.json("list", "--search", "monthly@2026")) == 2 and found)
     said = {eventually(lambda day=day: cli("logs", day["id"], "-f").out) for day in days}
     assert said == {"say | The report for 2026-01-01\n", "say | The report for 2026-02-01\n"}
-    assert "monthly" in cli("templates", "delete", "report", fails=True).err
+    assert "in use" in cli("templates", "delete", "report", fails=True).err
     cli("limits", "set", "transcode", "5")
     eventually(lambda: re.search(r"type:transcode +5 ", cli("queues").out))
     for kind, id in [

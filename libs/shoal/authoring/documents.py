@@ -66,6 +66,7 @@ def _load_yaml(text: str, name: str) -> Any:
         # The library's own text would quote the values, which may be secrets.
         problem = str(error.problem).partition(" with value ")[0]
         advice = "; put quotes around a value that starts with a reference" if "'@'" in problem else ""
+        advice += "; the file has no-break spaces, which YAML takes as letters" if "\xa0" in text else ""
         raise ShoalError(f"{name}, line {mark.line + 1}, column {mark.column + 1}: {problem}{advice}") from None
     except (YAMLError, TypeError, KeyError) as error:
         raise ShoalError(f"{name} is not YAML: {str(error).splitlines()[0]}") from None
