@@ -1,6 +1,7 @@
 """What a set of processes spends while a workload runs."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Mapping
 
@@ -14,26 +15,28 @@ SAMPLE_SECONDS = 0.25
 class Usage:
     """`with Usage({"scheduler": pid}) as usage:` leaves CPU seconds and peak resident megabytes, by name.
 
-    A process's descendants count as its own, except those that are named themselves.
+    A process's descendants count as its own, except those that are named themselves, and those of this process.
+    Several blocks add up.
     """
 
     def __init__(self, pids: Mapping[str, int]) -> None:
         self._roots = {name: psutil.Process(pid) for name, pid in pids.items()}
-        self._done = threading.Event()
-        self._sampler = threading.Thread(target=self._sample, daemon=True)
-        self.cpu_seconds: dict[str, float] = {}
+        self.cpu_seconds = dict.fromkeys(pids, 0.0)
         self.peak_megabytes = dict.fromkeys(pids, 0.0)
 
     def __enter__(self) -> "Usage":
         self._families = {name: self._family(root) for name, root in self._roots.items()}
         self._before = self._cpu_seconds()
+        self._done = threading.Event()
+        self._sampler = threading.Thread(target=self._sample, daemon=True)
         self._sampler.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._sampler.join()
-        self.cpu_seconds = {name: spent - self._before[name] for name, spent in self._cpu_seconds().items()}
+        for name, spent in self._cpu_seconds().items():
+            self.cpu_seconds[name] += spent - self._before[name]
 
     def report(self, operations: int, what: str = "operation") -> None:
         microseconds = {name: seconds * 1e6 / operations for name, seconds in self.cpu_seconds.items()}
@@ -44,7 +47,7 @@ class Usage:
     def _family(self, process: psutil.Process) -> list[psutil.Process]:
         family = [process]
         with contextlib.suppress(psutil.NoSuchProcess):
-            for child in process.children():
+            for child in process.children() if process.pid != os.getpid() else ():
                 if child not in self._roots.values():
                     family += self._family(child)
         return family

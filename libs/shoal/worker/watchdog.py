@@ -22,7 +22,8 @@ class Watchdog:
         self.is_in_touch = False
         """Set it whenever the hatchery says so."""
         self._pool, self._loop, self._closed = pool, asyncio.get_running_loop(), threading.Event()
-        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+        self.thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
+        self.thread.start()
 
     def close(self) -> None:
         self._closed.set()

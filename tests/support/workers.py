@@ -1,0 +1,25 @@
+"""A `shoal worker` beside a running system."""
+
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.support.processes import Process
+from tests.support.system import SHOAL
+from tests.support.waiting import eventually
+
+ROOT = Path(__file__).parents[2]
+
+
+@contextmanager
+def running_worker(system, target, *options, environment=None, wait=True):
+    """`target` is MODULE:WORKER, from the project's root. It is connected when the block begins, unless not `wait`."""
+    log = system.folder / f"worker-{uuid.uuid4().hex[:8]}.log"
+    command = [*SHOAL, "worker", target, *map(str, options)]
+    worker = Process(command, log, system.cli_environment | (environment or {}), ROOT).start()
+    try:
+        if wait:
+            eventually(lambda: worker.insist_running() or "serving" in worker.logs())
+        yield worker
+    finally:
+        worker.stop(5)
