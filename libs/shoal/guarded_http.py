@@ -14,7 +14,7 @@ from ipaddress import IPv6Address, ip_address, ip_network
 from typing import Any, NamedTuple
 
 import aiohttp
-from aiohttp.abc import AbstractResolver
+from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 LONGEST_URL = 8192
@@ -80,6 +80,22 @@ class AddressGuard:
         return ""
 
 
+class _SiftingResolver(AbstractResolver):
+    """Leaves out a name's refused addresses if it has others, so that a failure to connect is reported as that."""
+
+    def __init__(self, resolver: AbstractResolver, guard: AddressGuard) -> None:
+        self._resolver, self._guard = resolver, guard
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        found = await self._resolver.resolve(host, port, family)
+        return [each for each in found if not self._guard.objection(each["host"])] or found[:1]
+
+    async def close(self) -> None:
+        await self._resolver.close()
+
+
 class GuardedClient:
     """Keeps connections alive, but no cookies. The caller limits how many requests run at once."""
 
@@ -91,6 +107,7 @@ class GuardedClient:
     ) -> None:
         """Call it on the event loop. `allow` is `[webhooks] allow`."""
         self.guard, self._open_socket = AddressGuard(allow), open_socket
+        resolver = _SiftingResolver(resolver or aiohttp.ThreadedResolver(), self.guard)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, resolver=resolver, socket_factory=self._guarded_socket),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -132,7 +149,7 @@ class GuardedClient:
     def _guarded_socket(self, address_info: tuple[Any, ...]) -> socket.socket:
         family, kind, protocol, _, address = address_info
         if objection := self.guard.objection(address[0]):
-            raise OSError(_REFUSED_ERRNO, objection)  # the host's other addresses are still tried
+            raise OSError(_REFUSED_ERRNO, objection)
         return self._open_socket(family, kind, protocol)
 
 

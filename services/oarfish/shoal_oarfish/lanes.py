@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 
 CROWDED_SHARE = 8
-"""Once half of all slots are taken, a receiver gets another only while it holds under 1/8 of those still free."""
+"""Once half of all slots are taken, a receiver gets another only while it holds under 1/8 of those still spare."""
 
 
 @dataclass(slots=True)
@@ -64,5 +64,8 @@ class Lanes(Generic[Item]):
                 del self._lanes[receiver]
 
     def _has_room(self, lane: _Lane[Item]) -> bool:
-        free = self._in_total - self.running
-        return lane.running < self._per_receiver and (free > self.running or lane.running * CROWDED_SHARE < free)
+        if not lane.running:
+            return self.running < self._in_total
+        spare = self._in_total * 3 // 4 - self.running  # the last quarter is kept for receivers that hold no slot
+        is_crowded = 2 * self.running >= self._in_total
+        return lane.running < self._per_receiver and (not is_crowded or lane.running * CROWDED_SHARE < spare)
