@@ -9,7 +9,8 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp.abc import AbstractResolver
 
-from shoal.guarded_http import AddressGuard, CallFailed, CallRefused, GuardedClient
+from shoal.addresses import AddressGuard
+from shoal.guarded_http import CallFailed, CallRefused, GuardedClient
 
 PUBLIC = "93.184.215.14"
 NOT_PUBLIC = (

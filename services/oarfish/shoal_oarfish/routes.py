@@ -11,9 +11,10 @@ from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from shoal.addresses import AddressGuard
 from shoal.domain.access import Caller
 from shoal.domain.problems import Refusal, from_validation
-from shoal.guarded_http import AddressGuard, CallRefused, parse_url
+from shoal.guarded_http import CallRefused, parse_url
 from shoal.kafka.catalog import CatalogMirror
 from shoal.kafka.outbox import KafkaUnavailable
 from shoal.web import authenticate, read_text
