@@ -31,7 +31,7 @@ LONGEST_POLL_MS = 250
 
 
 class Effects(Protocol):
-    """The shell around a core. Both are called on the host's thread and must not block."""
+    """The shell around a core. Both are called on the host's thread: `perform` must not block, `drop` only briefly."""
 
     def perform(self, partition: int, effects: list[Any]) -> None: ...
 

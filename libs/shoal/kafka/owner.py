@@ -6,9 +6,10 @@ There is no Kafka client here. `Log` is all that it needs, so a simulation runs 
 import logging
 import sqlite3
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -52,8 +53,8 @@ class Log(Protocol):
     def flush(self) -> bool:
         """Wait a moment, and say whether the broker has all that was sent."""
 
-    def commit(self, outputs: Sequence[Output]) -> Future[int]:
-        """Write all or none, unless fenced. Gives the offset of the last one."""
+    def commit(self, outputs: Iterable[Output]) -> Future[int]:
+        """Write all or none, unless fenced. Gives the offset of the last one. They may be read on another thread."""
 
 
 class Position(msgspec.Struct):
@@ -128,6 +129,9 @@ class Owner:
             self._skew_ms = record.time_ms - local_ms
         try:
             self._handle(record, local_ms)
+            while context.parked:
+                message, reason = context.parked.pop(0)
+                self._park(self._encoded([message]), reason)
             outputs = self._stamped_outputs()
         except (MemoryError, OSError, sqlite3.Error):
             raise
@@ -142,6 +146,14 @@ class Owner:
         self._send(outputs)
         position.next_offset, position.now_ms = record.offset + 1, context.now_ms
         self.unsaved_records += 1
+        if self._poisoned and record.offset >= max(self._poisoned)[0]:
+            self._save_past_poison()
+
+    def _save_past_poison(self) -> None:
+        """Otherwise each record that throws would replay all those before it again."""
+        self.finish_checkpoint(wait=True)
+        self.checkpoint()
+        self._poisoned.clear()
 
     def _handle(self, record: Record, local_ms: int) -> None:
         try:
@@ -241,16 +253,18 @@ class Owner:
     def _begin_commit(self) -> None:
         changes = self.context.take_changes()
         changes.append(Change(POSITION, "", msgspec.msgpack.encode(self._position), 0, None, ()))
-        self._committing = self._log.commit([*self._view_outputs(changes), *self._state_outputs(changes)]), changes
+        reached = ViewPosition(self._stamp(self._position.next_offset - 1, _LAST_INDEX), self._position.now_ms)
+        # Encoding is left to the log's thread, so the core does not wait for it.
+        outputs = chain(self._view_outputs(changes, reached), self._state_outputs(changes))
+        self._committing = self._log.commit(outputs), changes
         self.unsaved_records = 0
 
-    def _view_outputs(self, changes: list[Change]) -> Iterator[Output]:
+    def _view_outputs(self, changes: list[Change], reached: ViewPosition) -> Iterator[Output]:
         for table, key, _, _, topic, events in changes:
             if topic:
                 yield Output(
                     topic, self.partition, f"{table}/{key}", codec_for(topic).encode(events) if events else None
                 )
-        reached = ViewPosition(self._stamp(self._position.next_offset - 1, _LAST_INDEX), self._position.now_ms)
         for topic in dict.fromkeys(change.view_topic for change in changes if change.view_topic):
             yield Output(topic, self.partition, f"{POSITION}/", codec_for(topic).encode([reached]))
 

@@ -45,7 +45,7 @@ class Supervisor:
         self._folder.save_identity(identity)
         self._children: dict[str, Child] = {}
         self._is_ready = False
-        self._stop_requests = 0
+        self._signals: list[int] = []
 
     def run(self) -> None:
         if self._broker:
@@ -71,15 +71,15 @@ class Supervisor:
             # The broker goes last, so that the services can checkpoint.
             for names in (SERVICES, [BROKER]):
                 children = [self._children[name] for name in names if name in self._children]
-                stop_together(children, STOP_SECONDS, lambda: self._stop_requests > 1)
+                stop_together(children, STOP_SECONDS, lambda: len(self._signals) > 1)
             lifeline.close()
 
-    def _ask_to_stop(self, *_: object) -> None:
-        self._stop_requests += 1
+    def _ask_to_stop(self, number: int, _: object) -> None:
+        self._signals.append(number)
 
     def _watch(self) -> None:
         starting = list(SERVICES)
-        while not self._stop_requests:
+        while not self._signals:
             for child in self._children.values():
                 self._tend(child)
             while starting and _answers_ready(self._address(f"{starting[0]} health")):
@@ -89,7 +89,11 @@ class Supervisor:
                 self._write_connection()
                 self._greet()
             time.sleep(0.05 if starting else 0.1)
-        _say("Stopping. Ctrl-C again stops at once; either way no accepted work is lost.")
+        _say(
+            "Stopping. Ctrl-C again stops at once, and loses no work."
+            if signal.SIGINT in self._signals
+            else "Stopping."
+        )
 
     def _tend(self, child: Child) -> None:
         if child.has_just_died():
