@@ -11,7 +11,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from confluent_kafka import Producer
 from rich.console import Console
 
 from shoal import Client
@@ -214,8 +213,8 @@ def test_a_dead_letter_is_listed_and_replayed(shoal, cli):
     def ours():
         return [each for each in cli.json("dead-letters", "-n", "0") if each["bytes"] == 17]
 
-    producer = Producer(shoal.kafka)
-    producer.produce(shoal.settings["kafka"]["prefix"] + COMMANDS.name, b"seventeen bytes!!", partition=0)
+    producer = shoal.cluster.producer()
+    producer.produce(shoal.cluster.name(COMMANDS), b"seventeen bytes!!", partition=0)
     producer.flush()
     (letter,) = eventually(ours)
     assert letter["id"] in cli("dead-letters").out

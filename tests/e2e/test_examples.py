@@ -110,8 +110,9 @@ def play(master):
                 if isinstance(frame, av.AudioFrame):
                     seconds += frame.samples / frame.sample_rate
                     continue
-                ys, xs = np.nonzero(frame.to_ndarray(format="gray") > 230)
-                balls.append((xs.mean() / frame.width, ys.mean() / frame.height))
+                ball = frame.to_ndarray()[: frame.height] > 220  # the brightness plane comes first
+                across, down = np.flatnonzero(ball.any(axis=0)), np.flatnonzero(ball.any(axis=1))
+                balls.append((across.mean() / frame.width, down.mean() / frame.height))
             played.append(((stream.streams.video[0].width, stream.streams.video[0].height), balls, seconds))
     return played
 

@@ -3,6 +3,7 @@
 import random
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -181,9 +182,23 @@ def test_each_kind_of_time_out_fails_its_agenda_and_says_which(client, customer)
     attempt, whole, queue = (client.wait(each.id, 60) for each in submitted)
     assert {attempt.state, whole.state, queue.state} == {"failed"}
     assert [each.end for each in attempt.operations["hang"].attempts] == ["timed out"] * 2
-    assert "timeoutSeconds" in whole.reason
+    assert "timed out after 0.5 s" in whole.reason
     assert "queueTimeoutSeconds" in queue.reason
     assert "nobodyServesThis" in submitted[2].warnings[0].text
+
+
+def test_a_watch_rides_out_a_restart_of_the_api(system, client, customer):
+    agenda = Agenda(customer)
+    agenda.add("approval")
+    changes = client.watch(id := client.submit(agenda).id)
+    assert not next(changes).has_ended
+    system.kill("agenda-api")
+    system.start("agenda-api", wait=False)
+    with ThreadPoolExecutor() as threads:
+        rest = threads.submit(list, changes)
+        eventually(lambda: list(client.approvals()))
+        client.approve(id)
+        assert rest.result(60)[-1].state == "succeeded"
 
 
 def slots(client, limit):
@@ -229,7 +244,7 @@ def test_limits_and_schedules_hold_while_schedulers_are_killed(system, client, c
     client.catalog.put("schedule", schedule | {"cron": "* * * * * *", "missed": "all"})
     agenda, chance, ids = Agenda(f"busy-{customer}"), random.Random(8), []
     agenda.add("counted", for_each=range(4), maximum_attempts=1)
-    for victims in chance.sample([[0], [1], [0, 1]], 3):
+    for victims in chance.sample([[0], [1], [0, 1]] * 2, 6):
         ids += [client.submit(agenda).id for _ in range(6)]
         client.wait(chance.choice(ids[-6:-3]), 120)
         time.sleep(chance.uniform(0, 0.2))  # not to wait for anything, but to land anywhere in a hand-over

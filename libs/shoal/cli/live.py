@@ -1,5 +1,6 @@
 """Following an agenda to its end: drawn live on a terminal, and as a line for each change elsewhere."""
 
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -21,6 +22,8 @@ _MOST_FOLLOWED = 1000
 """In a larger agenda, only the top level is followed."""
 _MOST_EXPLAINED = 5
 _FRAME_SECONDS = 0.1
+_REPEAT_SECONDS = 5
+"""Between two lines about an operation whose state is the same."""
 
 
 def follow(client: Client, id: str, as_json: bool) -> None:
@@ -52,20 +55,31 @@ def _changes(client: Client, id: str, top_level: bool = False) -> Iterator[Agend
 
 
 def _narrate(client: Client, id: str) -> AgendaProgress:
-    told: dict[str, str] = {}
+    told: dict[str, tuple[str, str, float]] = {}
+
+    def tell(name: str, state: str, details: str) -> None:
+        old_state, old_details, at = told.get(name, ("", "", 0))
+        if state != old_state or (details != old_details and time.monotonic() > at + _REPEAT_SECONDS):
+            told[name] = state, details, time.monotonic()
+            say(f"{name}: {state}  {details}".rstrip())
+
     for progress in _changes(client, id):
-        lines = {"": f"agenda: {progress.state}  {why(progress)}"} if why(progress) and not progress.has_ended else {}
-        for each in sorted(progress.operation_progress, key=lambda each: each.completed_time or sys.maxsize):
-            if each.state != "waiting" or each.ready_time:
-                lines[each.operation] = f"{each.operation}: {each.state}  {summary(each)}"
-        for name, line in lines.items():
-            if told.get(name) != line:
-                told[name] = line
-                say(line.rstrip())
+        if why(progress) and not progress.has_ended:
+            tell(f"agenda {progress.agenda_id}", progress.state, why(progress))
+        for each in sorted(progress.operation_progress, key=_order_of_events):
+            if each.state != "waiting" or why(each):
+                tell(each.operation, each.state, summary(each))
         sys.stdout.flush()
     if progress.state == "succeeded":
         say(f"agenda {progress.agenda_id} succeeded in {elapsed(progress.added_time, progress.completed_time)}")
     return progress
+
+
+def _order_of_events(operation: OperationProgress) -> tuple[float, int]:
+    """A member ends before its group does, and starts after it."""
+    if operation.completed_time:
+        return operation.completed_time, -len(operation.operation) if operation.parent is not None else 0
+    return math.inf, operation.number
 
 
 def _draw(client: Client, id: str) -> AgendaProgress:
