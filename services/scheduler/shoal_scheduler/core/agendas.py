@@ -32,10 +32,8 @@ class Agendas(Part):
         key = agenda_key(plan.customer_id, command.agenda_id)
         if known := self.book.find(key):
             return self._submitted_again(known, plan, command)
-        # Time comes first, so that indexes on it only ever append.
-        digest = blake2b(
-            f"{key}:{self.context.offset}:{self.scheduler.next_number()}".encode(), digest_size=10
-        ).hexdigest()
+        # Made of the record alone, so that any version replays it the same. Time is first, so that indexes append.
+        digest = blake2b(f"{key}:{self.context.offset}".encode(), digest_size=10).hexdigest()
         progress_id = f"{self.context.now_ms:012x}{digest}"
         definition, count = self._define(progress_id, plan, command), len(plan.operations)
         root = Operation(progress_id, ROOT, ROOT, "", "group", "")

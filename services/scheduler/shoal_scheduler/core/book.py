@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from copy import copy
+from hashlib import blake2b
 
 from msgspec import Struct, json
 
@@ -145,7 +146,7 @@ def assemble(agenda: Agenda, definition: Definition, rows: Iterable[Operation], 
     agenda.definition, agenda.plan, agenda.secrets = definition, plan, dict.fromkeys(definition.secrets)
     agenda.operations, agenda.ready, agenda.expanding, agenda.under_way, agenda.busy = {}, [], set(), 0, 0
     root = agenda.root
-    root.agenda, root.members = agenda, {}
+    root.agenda, root.members, root.tag = agenda, {}, "root"
     root.plan = OperationPlan("", "group", "", {}, OperationParams(), True, (), plan.operations)
     stored = {row.number: row for row in rows}
     for number, each in enumerate(plan.operations):
@@ -167,6 +168,10 @@ def assemble(agenda: Agenda, definition: Definition, rows: Iterable[Operation], 
 def attach(operation: Operation, scope: Operation, plan: OperationPlan) -> None:
     operation.agenda, operation.scope, operation.plan = scope.agenda, scope, plan
     operation.key, operation.dependents = f"{operation.progress_id}/{operation.number}", []
+    if operation.number < len(scope.agenda.plan.operations):
+        operation.tag = str(operation.number)
+    else:
+        operation.tag = blake2b(f"{scope.tag}/{operation.place!r}".encode(), digest_size=8).hexdigest()
     if operation.type == "group" or operation.is_for_each:
         operation.members = {}
     scope.members[operation.place] = scope.agenda.operations[operation.number] = operation

@@ -123,7 +123,7 @@ class Dispatch(Part):
             operation.name,
             operation.number,
             operation.attempt,
-            f"{agenda.progress_id}-{operation.number}-{operation.generation}",
+            f"{agenda.progress_id}-{operation.tag}-{operation.generation}",
             TaskExtras(adopt, limited, *rarer) if adopt or limited or any(rarer) else None,
         )
         self._send(self._runners[operation.runner].address, task)

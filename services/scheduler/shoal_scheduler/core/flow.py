@@ -192,8 +192,8 @@ class Flow(Part):
     def _reason_to_skip(self, operation: Operation) -> str:
         plan, scope = operation.plan, operation.scope
         if plan.params.run_on == "failure" and not operation.is_item:
-            named = any(scope.members[name].state not in DONE for name in plan.needs)
-            if not (named if plan.needs else scope.halted):
+            ordinary = (each for each in scope.members.values() if each.run_on == "success")
+            if all(each.state in DONE for each in [scope.members[name] for name in plan.needs] or ordinary):
                 return "nothing failed"
         is_asked = plan.params.when is not UNSET and operation.is_item == plan.asks_each_item
         if is_asked and not Resolver(operation, self.scheduler.limits).condition_holds():

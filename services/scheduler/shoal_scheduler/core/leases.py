@@ -95,7 +95,7 @@ class Leases(Part):
             self._ask(holder)
 
     def _request(self, holder: Operation, held: bool = False) -> None:
-        holder.lease, holder.has_lease = f"{holder.progress_id}-{holder.number}-{self.scheduler.next_number()}", held
+        holder.lease, holder.has_lease = f"{holder.progress_id}-{holder.tag}-{self.scheduler.next_number()}", held
         self._holders[holder.lease] = holder
         self.book.save(holder)
         self._ask(holder)

@@ -115,6 +115,8 @@ class Operation(Struct, array_like=True, omit_defaults=True, dict=True, eq=False
         plan: OperationPlan = DERIVED
         scope: "Operation" = DERIVED
         key: str = DERIVED
+        tag: str = DERIVED
+        """Names it in ids. Unlike its number, this does not depend on the order in which operations were made."""
         blockers: int = DERIVED
         dependents: list["Operation"] = DERIVED
         members: dict[str | int, "Operation"] = DERIVED
@@ -138,7 +140,7 @@ class Operation(Struct, array_like=True, omit_defaults=True, dict=True, eq=False
 
     @property
     def attempt_id(self) -> str:
-        return f"{self.progress_id}-{self.run}-{self.number}-{self.attempt}"
+        return f"{self.progress_id}-{self.run}-{self.tag}-{self.attempt}"
 
     def remember(self, end: AttemptEnd, ended_ms: int, error: str = "", log_tail: str = "") -> None:
         attempt = Attempt(self.run, self.attempt, self.runner, self.started_ms, ended_ms, end, error, log_tail)

@@ -1,0 +1,1 @@
+"""The real cores and the real `Owner`, on an in-memory log and clock. A seed reproduces a run."""

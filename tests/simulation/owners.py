@@ -1,0 +1,62 @@
+"""A service's owners, and all that can happen to them."""
+
+from tests.simulation.log import Fenced
+from tests.simulation.replica import Replica
+
+
+class Owners:
+    def __init__(self, broker, chance, core_type, greeting=()):
+        self._broker, self._chance, self.core_type, self._greeting = broker, chance, core_type, greeting
+        self.current = [Replica(broker, core_type, partition, greeting) for partition in range(broker.partitions)]
+        self._old = []
+        self.on_crash = lambda partition: None
+
+    @property
+    def cores(self):
+        return [replica.core for replica in self.current]
+
+    def step(self):
+        """Each does some of what it has to do, or nothing."""
+        chance = self._chance
+        for replica in [*self.current, *self._old]:
+            try:
+                replica.read(chance.choice([0, 1, 3, 50, 50]))
+                replica.tick_if_due()
+                replica.log.deliver(chance if chance.random() < 0.3 else None)
+                if replica.log.commit_under_way and chance.random() < 0.5:
+                    replica.log.commit_under_way.settle()
+                if chance.random() < 0.5:
+                    replica.owner.finish_checkpoint()
+                if chance.random() < (0.01 if replica.log.is_fenced else 0.1):
+                    replica.owner.checkpoint()
+            except Fenced:
+                self._old.remove(replica)
+
+    def crash(self):
+        """Restart one where it was, or move its partition while the old owner, unaware, goes on."""
+        chance = self._chance
+        old = chance.choice(self.current)
+        moves = chance.random() < 0.5
+        if moves:
+            self._old = [*self._old[-1:], old]
+        else:
+            old.log.deliver(chance)
+        store, skew_ms = None if moves else old.store, chance.choice([0, -3_600_000, 86_400_000])
+        self.current[old.partition] = Replica(
+            self._broker, self.core_type, old.partition, self._greeting, store, skew_ms
+        )
+        self.on_crash(old.partition)
+
+    def upgrade(self, core_type):
+        self.core_type = core_type
+        for _ in self.current:
+            self.crash()
+
+    def settle(self):
+        self._old.clear()
+        while not all(replica.is_idle for replica in self.current):
+            for replica in self.current:
+                replica.read()
+                replica.log.deliver()
+        for replica in self.current:
+            replica.checkpoint()

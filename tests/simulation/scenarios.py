@@ -1,0 +1,5 @@
+"""Each takes a seed, and has a `run` that raises if a guarantee is broken, and the `broker` that it ran on."""
+
+from tests.simulation.pipelines import Pipelines
+
+SCENARIOS = {"pipelines": Pipelines}

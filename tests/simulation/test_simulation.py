@@ -1,0 +1,88 @@
+import hashlib
+import os
+import subprocess
+import sys
+
+import pytest
+
+from shoal.core.tables import Table
+from shoal.kafka import owner
+from shoal_scheduler.core import reruns, resolving
+from shoal_scheduler.core.attempts import Attempts
+from shoal_scheduler.core.flow import Flow
+from shoal_scheduler.core.leases import Leases
+from tests.simulation.log import MemoryLog
+from tests.simulation.pipelines import Pipelines
+from tests.simulation.scenarios import SCENARIOS
+
+
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_seed(name, seed):
+    SCENARIOS[name](seed).run()
+
+
+def digest():
+    written = hashlib.sha256()
+    for scenario in SCENARIOS.values():
+        for seed in range(3):
+            (world := scenario(seed)).run()
+            for (topic, partition), records in sorted(
+                world.broker.records.items(), key=lambda each: (each[0][0].name, each[0][1])
+            ):
+                if "compact" not in topic.settings.values():  # a checkpoint's rows have no order
+                    written.update(repr((topic.name, partition, records)).encode())
+    return written.hexdigest()
+
+
+def test_the_bytes_do_not_depend_on_hashing():
+    code = f"from {__name__} import digest; print(digest())"
+    theirs = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "7"}, text=True)
+    assert theirs.strip() == digest()
+
+
+def forget_updates(table, key, row):
+    if key not in table._saved:
+        table._changed.add(key)
+    table._rows[key] = row
+
+
+def start_with_one_input(flow, scope, members, count=Flow._count):
+    count(flow, scope, members := list(members))
+    for member in members:
+        if member.state == "pending":
+            member.blockers = min(member.blockers, 1)
+
+
+def keep_downstream(agenda, named, changes_for=reruns.changes_for):
+    changes = changes_for(agenda, named)
+    stale = {each for each in changes.reset if each.state == "succeeded" and each.plan.needs and each not in named}
+    return changes._replace(
+        repeated=[each for each in changes.repeated if each not in stale or each.run_on != "success"]
+    )
+
+
+PLANTED = {
+    "a checkpoint does not wait for outputs": (MemoryLog, "flush", lambda log: True),
+    "an old owner is not fenced": (MemoryLog, "is_fenced", False),
+    "repeats are not dropped": (owner, "advance", lambda marks, stamp: True),
+    "a changed row is not saved": (Table, "put", forget_updates),
+    "timers are not restored": (Attempts, "revive", lambda attempts, agenda: None),
+    "an operation starts before all its inputs": (Flow, "_count", start_with_one_input),
+    "a silent runner's slot is handed on at once": (
+        Leases,
+        "release",
+        lambda self, holder, release=Leases.release: (setattr(holder, "unsafe_until_ms", 0), release(self, holder)),
+    ),
+    "a late release never comes": (Leases, "on_timer", lambda leases, lease_id: None),
+    "a secret is not followed": (resolving, "hidden_in", lambda value, shown: ()),
+    "a rerun keeps stale results": ("shoal_scheduler.core.agendas.changes_for", keep_downstream),
+}
+
+
+@pytest.mark.parametrize("fault", PLANTED.values(), ids=list(PLANTED))
+def test_a_planted_fault_is_caught(fault, monkeypatch):
+    monkeypatch.setattr(*fault)
+    with pytest.raises(Exception):  # noqa: B017 - the same seeds pass without the fault, so any failure is its
+        for seed in range(40):
+            Pipelines(seed).run()
