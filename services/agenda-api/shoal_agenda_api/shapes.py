@@ -126,6 +126,7 @@ def agenda_shown(accepted: AgendaAccepted, agenda_json: str) -> dict[str, Any]:
         fields["agendaInsight"] = insight
     return fields | {
         "id": accepted.agenda_id,
+        "customerId": accepted.customer_id,
         "progressId": accepted.progress_id,
         "cid": accepted.cid,
         "addedTime": accepted.added_ms,

@@ -1,7 +1,7 @@
 """Who sees which catalog entries, and under what ids.
 
 Customers make templates and schedules of their own. If these shared one space of ids, a clash would tell one customer
-of another's, so what a customer's token creates is stored under its id and a tag of that customer. The tag never shows.
+of another's, so what a customer's token creates is stored under its id and a tag of that customer.
 """
 
 import hashlib
