@@ -93,5 +93,5 @@ def test_sqlite_is_rebuilt_and_serves_reads_while_kafka_is_away():
             assert shoal.http.get("/agenda/late").status_code == posting.result().status_code == 503
             assert "Retry-After" in posting.result().headers
         broker.signal(signal.SIGCONT)
-        eventually(lambda: shoal.http.post("/agenda", json=late).status_code == 201)
+        eventually(lambda: one(shoal.http.post("/agenda", json=late)))
         assert len(items(shoal.http.get("/agenda?byId=late"))) == 1
