@@ -15,31 +15,38 @@ class Owners:
     def cores(self):
         return [replica.core for replica in self.current]
 
-    def step(self):
-        """Each does some of what it has to do, or nothing."""
+    def step(self, crash_chance=0.0):
+        """Each does some of what it has to do, and may crash between any two actions."""
         chance = self._chance
         for replica in [*self.current, *self._old]:
             try:
-                replica.read(chance.choice([0, 1, 3, 50, 50]))
-                replica.tick_if_due()
-                replica.log.deliver(chance if chance.random() < 0.3 else None)
-                if replica.log.commit_under_way and chance.random() < 0.5:
-                    replica.log.commit_under_way.settle()
-                if chance.random() < 0.5:
-                    replica.owner.finish_checkpoint()
-                if chance.random() < (0.01 if replica.log.is_fenced else 0.1):
-                    replica.owner.checkpoint()
+                for action in self._actions(replica):
+                    action()
+                    if chance.random() < crash_chance and replica in self.current:
+                        self.crash(replica)
+                        break
             except Fenced:
                 self._old.remove(replica)
 
-    def crash(self):
+    def _actions(self, replica):
+        chance, log = self._chance, replica.log
+        yield lambda: replica.read(chance.choice([0, 1, 3, 50, 50]))
+        yield replica.tick_if_due
+        if chance.random() < (0.01 if log.is_fenced else 0.2):
+            yield replica.owner.checkpoint
+        if log.commit_under_way and chance.random() < 0.7:
+            yield log.commit_under_way.settle
+        if chance.random() < 0.5:
+            yield replica.owner.finish_checkpoint
+        yield lambda: log.deliver(chance if chance.random() < 0.3 else None)
+
+    def crash(self, old):
         """Restart one where it was, or move its partition while the old owner, unaware, goes on."""
         chance = self._chance
-        old = chance.choice(self.current)
-        moves = chance.random() < 0.5
+        moves = chance.random() < 0.4
         if moves:
             self._old = [*self._old[-1:], old]
-        else:
+        elif chance.random() < 0.5:
             old.log.deliver(chance)
         store, skew_ms = None if moves else old.store, chance.choice([0, -3_600_000, 86_400_000])
         self.current[old.partition] = Replica(
@@ -49,8 +56,8 @@ class Owners:
 
     def upgrade(self, core_type):
         self.core_type = core_type
-        for _ in self.current:
-            self.crash()
+        for replica in list(self.current):
+            self.crash(replica)
 
     def settle(self):
         self._old.clear()

@@ -43,6 +43,7 @@ class Pipelines:
         self.agendas = {}
         self.limit = chance.choice([None, 1, 2, 3])
         self.is_mended = self.is_upgraded = False
+        self._crash_chance = chance.choice([0.01, 0.03, 0.06]) / self.broker.partitions
         self._upgrades = chance.random() < 0.2
 
     def run(self):
@@ -50,14 +51,14 @@ class Pipelines:
         for _ in range(STORMY_STEPS):
             self._act()
             self._break_something()
-            self._step(self.chance.choice([1, 10, 100, 400]))
+            self._step(self.chance.choice([1, 10, 100, 400]), self._crash_chance)
         self._wait_for_all()
         self.is_mended = True
         for agenda_id in self.agendas:
             self._rerun(agenda_id)
         for _ in range(20):
             self._break_something()
-            self._step(200)
+            self._step(200, self._crash_chance)
         self._wait_for_all()
         self._check_aftermath()
 
@@ -103,14 +104,12 @@ class Pipelines:
 
     def _break_something(self):
         chance, roll = self.chance, self.chance.random()
-        if roll < 0.06:
-            self.schedulers.crash()
-        elif roll < 0.07:
+        if roll < 0.01:
             self.runners.remove(chance.choice(self.runners))
             self._add_runner()
-        elif roll < 0.08:
-            chance.choice(self.runners).cut_off_until_ms = self.broker.now_ms + chance.choice([4000, 8000, 50_000])
-        elif roll < 0.09 and self._upgrades:
+        elif roll < 0.03:
+            chance.choice(self.runners).cut_off_until_ms = self.broker.now_ms + chance.choice([4000, 12_000, 50_000])
+        elif roll < 0.04 and self._upgrades:
             self.is_upgraded, self._upgrades = True, False
             self.schedulers.upgrade(NextScheduler)
 
@@ -118,9 +117,9 @@ class Pipelines:
         self._runner_count += 1
         self.runners.append(Runner(self.broker, self.chance, f"runner{self._runner_count}"))
 
-    def _step(self, elapsed_ms):
+    def _step(self, elapsed_ms, crash_chance=0.002):
         self.broker.now_ms += elapsed_ms
-        self.schedulers.step()
+        self.schedulers.step(crash_chance)
         for runner in self.runners:
             runner.step(self.is_mended)
         self.observer.read()

@@ -48,7 +48,7 @@ class Runner:
         elif not is_active and len(self.active) >= self.window:
             self._unsent.append((order.partition, runners.AttemptDeclined(order.attempt_id, self.name)))
         elif not is_active:
-            takes_ms = self._chance.choice([0, 0, 0, 100, 500, 2000, 2000, 12_000])
+            takes_ms = self._chance.choice([0, 0, 0, 100, 500, 2000, 12_000, 25_000])
             self.active[order.attempt_id] = order, self._broker.now_ms + takes_ms
             if takes_ms:
                 self._unsent.append(

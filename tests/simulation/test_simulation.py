@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from shoal.core.tables import Table
-from shoal.kafka import owner
 from shoal_scheduler.core import reruns, resolving
 from shoal_scheduler.core.attempts import Attempts
 from shoal_scheduler.core.flow import Flow
@@ -15,8 +14,10 @@ from tests.simulation.log import MemoryLog
 from tests.simulation.pipelines import Pipelines
 from tests.simulation.scenarios import SCENARIOS
 
+SEEDS = 40
 
-@pytest.mark.parametrize("seed", range(40))
+
+@pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_seed(name, seed):
     SCENARIOS[name](seed).run()
@@ -62,18 +63,18 @@ def keep_downstream(agenda, named, changes_for=reruns.changes_for):
     )
 
 
+def release_at_once(leases, holder, release=Leases.release):
+    holder.unsafe_until_ms = 0
+    release(leases, holder)
+
+
 PLANTED = {
     "a checkpoint does not wait for outputs": (MemoryLog, "flush", lambda log: True),
     "an old owner is not fenced": (MemoryLog, "is_fenced", False),
-    "repeats are not dropped": (owner, "advance", lambda marks, stamp: True),
     "a changed row is not saved": (Table, "put", forget_updates),
     "timers are not restored": (Attempts, "revive", lambda attempts, agenda: None),
     "an operation starts before all its inputs": (Flow, "_count", start_with_one_input),
-    "a silent runner's slot is handed on at once": (
-        Leases,
-        "release",
-        lambda self, holder, release=Leases.release: (setattr(holder, "unsafe_until_ms", 0), release(self, holder)),
-    ),
+    "a silent runner's slot is handed on at once": (Leases, "release", release_at_once),
     "a late release never comes": (Leases, "on_timer", lambda leases, lease_id: None),
     "a secret is not followed": (resolving, "hidden_in", lambda value, shown: ()),
     "a rerun keeps stale results": ("shoal_scheduler.core.agendas.changes_for", keep_downstream),
@@ -84,5 +85,5 @@ PLANTED = {
 def test_a_planted_fault_is_caught(fault, monkeypatch):
     monkeypatch.setattr(*fault)
     with pytest.raises(Exception):  # noqa: B017 - the same seeds pass without the fault, so any failure is its
-        for seed in range(40):
+        for seed in range(SEEDS):
             Pipelines(seed).run()

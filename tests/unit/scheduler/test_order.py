@@ -76,11 +76,26 @@ def test_a_reference_that_cannot_be_met_fails_its_operation(written, complaint):
 
 
 CONDITIONS = [
-    (False, False), ("false", False), (None, False), (0, True), ("", True), ("@<a.out::/t>", True), ("@<a.out::/z>", False),
-    ({"eq": ["@<a.out::/n>", "5"]}, True), ({"eq": ["5.0", "5"]}, False), ({"eq": [True, 1]}, False), ({"ne": ["true", True]}, False),
-    ({"lt": ["9", "10"]}, True), ({"ge": ["b", "a"]}, True), ({"in": ["7", "@<a.out::/l>"]}, True), ({"in": ["n", "@<a.out>"]}, True),
-    ({"not": {"gt": [1, 2]}}, True), ({"all": []}, True), ({"any": [True, "@<a.out::/nothing>"]}, True), ("@<a.out>", True),
-]  # fmt: skip
+    (False, False),
+    ("false", False),
+    (None, False),
+    (0, True),
+    ("", True),
+    ("@<a.out::/t>", True),
+    ("@<a.out::/z>", False),
+    ({"eq": ["@<a.out::/n>", "5"]}, True),
+    ({"eq": ["5.0", "5"]}, False),
+    ({"eq": [True, 1]}, False),
+    ({"ne": ["true", True]}, False),
+    ({"lt": ["9", "10"]}, True),
+    ({"ge": ["b", "a"]}, True),
+    ({"in": ["7", "@<a.out::/l>"]}, True),
+    ({"in": ["n", "@<a.out>"]}, True),
+    ({"not": {"gt": [1, 2]}}, True),
+    ({"all": []}, True),
+    ({"any": [True, "@<a.out::/nothing>"]}, True),
+    ("@<a.out>", True),
+]
 
 
 @pytest.mark.parametrize(("condition", "runs"), CONDITIONS, ids=str)
