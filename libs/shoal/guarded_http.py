@@ -10,6 +10,7 @@ import os
 import socket
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -38,6 +39,16 @@ class Reply(NamedTuple):
     body: bytes
     is_cut_short: bool
     """The body was longer than the caller allowed."""
+
+    def retry_after_seconds(self, now_seconds: float) -> float:
+        """How long the server asks to be left alone, in seconds or by a date. Zero if it does not."""
+        header = self.headers.get("Retry-After", "")
+        try:
+            date = parsedate_tz(header)
+            seconds = mktime_tz(date) - now_seconds if date else int(header)
+        except (ValueError, OverflowError):
+            return 0
+        return min(max(seconds, 0), 1 << 31)
 
 
 def parse_url(text: str) -> URL:

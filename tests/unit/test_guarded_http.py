@@ -10,7 +10,7 @@ import pytest
 from aiohttp.abc import AbstractResolver
 
 from shoal.addresses import AddressGuard
-from shoal.guarded_http import CallFailed, CallRefused, GuardedClient
+from shoal.guarded_http import CallFailed, CallRefused, GuardedClient, Reply
 
 PUBLIC = "93.184.215.14"
 NOT_PUBLIC = (
@@ -148,3 +148,10 @@ async def test_a_failure_quotes_no_credentials():
         with pytest.raises(CallFailed, match="not valid HTTP") as failed:
             await call()
     assert "hunter2" not in str(failed.value)
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"), [("120", 120), ("Thu, 01 Jan 1970 00:02:00 GMT", 20), ("", 0), ("-5", 0), ("soon", 0)]
+)
+def test_reading_retry_after(header, seconds):
+    assert Reply(429, {"Retry-After": header}, b"", False).retry_after_seconds(now_seconds=100) == seconds

@@ -37,6 +37,8 @@ class WebhooksConfig(Section):
     first_retry_seconds: Seconds = _DEFAULT.first_retry_ms / 1000
     longest_retry_seconds: Seconds = _DEFAULT.longest_retry_ms / 1000
     give_up_after_seconds: Seconds = _DEFAULT.give_up_after_ms / 1000
+    drain_seconds: Seconds = 5
+    """Before a replica stops or hands a partition over, each POST under way may run until it is this old."""
     maximum_per_receiver: Count = 64
     """POSTs at once from one replica to one host and port."""
     maximum_at_once: Count = 512

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Hashable
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple
 
 from prometheus_client import Counter
@@ -23,9 +22,6 @@ from shoal_oarfish.signing import Signer
 
 logger = logging.getLogger(__name__)
 
-PATIENCE_SECONDS = 5
-"""Before a partition is given up, each POST under way may run until it is this old."""
-
 _TRIES = Counter("shoal_webhook_tries", "POSTs to receivers", ["outcome"])
 _ACCEPTED, _FAILED = _TRIES.labels("accepted"), _TRIES.labels("failed")
 
@@ -40,7 +36,7 @@ class Courier:
     """The core's `Effects`."""
 
     def __init__(self, config: WebhooksConfig, client: GuardedClient, signer: Signer, outbox: Outbox) -> None:
-        self._timeout_seconds, self._client, self._signer, self._outbox = config.timeout_seconds, client, signer, outbox
+        self._config, self._client, self._signer, self._outbox = config, client, signer, outbox
         self._loop = asyncio.get_running_loop()
         self._lanes = Lanes[_Errand](config.maximum_per_receiver, config.maximum_at_once, self._start)
         self._under_way: dict[asyncio.Task[None], tuple[int, float]] = {}
@@ -65,7 +61,7 @@ class Courier:
         self._lanes.discard(lambda errand: errand.partition in partitions)
         starts = {task: start for task, (partition, start) in self._under_way.items() if partition in partitions}
         if starts:
-            await asyncio.wait(starts, timeout=max(starts.values()) + PATIENCE_SECONDS - time.monotonic())
+            await asyncio.wait(starts, timeout=max(starts.values()) + self._config.drain_seconds - time.monotonic())
             for task in starts:
                 task.cancel()
         with suppress(KafkaUnavailable):  # a tick is harmless, and lands after every report
@@ -103,13 +99,13 @@ class Courier:
                 errand.url,
                 headers=headers,
                 body=body,
-                timeout_seconds=self._timeout_seconds,
+                timeout_seconds=self._config.timeout_seconds,
                 maximum_reply_bytes=0,
             )
             status = reply.status
             if not 200 <= status < 300:
                 error = f"the receiver answered {status}" + (", and redirects are not followed" * (status // 100 == 3))
-                wait_ms = retry_after_ms(reply.headers.get("Retry-After", ""), time.time())
+                wait_ms = int(reply.retry_after_seconds(time.time()) * 1000)
         except CallFailed as failure:
             error = str(failure)
         except Exception as fault:  # without a report, the delivery would never be tried again
@@ -119,13 +115,3 @@ class Courier:
         duration_ms = int((time.monotonic() - started) * 1000)
         report = DeliveryTried(post.delivery_id, post.number, status, duration_ms, error, wait_ms)
         self._outbox.send(OARFISH_COMMANDS, errand.partition, report)
-
-
-def retry_after_ms(header: str, now_seconds: float) -> int:
-    """It holds seconds or a date. Anything else asks for nothing."""
-    try:
-        date = parsedate_tz(header)
-        seconds = mktime_tz(date) - now_seconds if date else int(header)
-    except (ValueError, OverflowError):
-        return 0
-    return int(min(max(seconds, 0), 1 << 31) * 1000)

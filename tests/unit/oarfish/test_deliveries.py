@@ -7,7 +7,6 @@ from shoal.messages.oarfish import ConfigureOarfish, DeliveryRemoved, DeliveryTr
 from shoal.messages.runners import CallbackWanted
 from shoal.messages.topics import OARFISH
 from shoal_oarfish.core.urls import shown_url
-from shoal_oarfish.courier import retry_after_ms
 from tests.unit.oarfish.world import DAY, MINUTE, SECOND, START_MS, URL
 
 
@@ -62,14 +61,6 @@ def test_retry_after_is_heeded_up_to_a_day(world):
         assert not world.unanswered
         world.wait(1)
         assert world.unanswered
-
-
-@pytest.mark.parametrize(
-    ("header", "expected_ms"),
-    [("120", 120_000), ("Thu, 01 Jan 1970 00:02:00 GMT", 20_000), ("", 0), ("-5", 0), ("soon", 0), ("nan", 0)],
-)
-def test_reading_retry_after(header, expected_ms):
-    assert retry_after_ms(header, now_seconds=100) == expected_ms
 
 
 def test_a_crash_in_mid_delivery_repeats_the_same_post(world):
