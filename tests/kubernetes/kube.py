@@ -11,7 +11,7 @@ class Kube:
         settings = client.Configuration()
         config.load_kube_config(str(kubeconfig), client_configuration=settings, persist_config=False)
         self.url, self.ca_file = settings.host, settings.ssl_ca_cert
-        self.headers = {"Authorization": each["value"] for each in settings.auth_settings().values()}
+        self.headers = {each["key"]: each["value"] for each in settings.auth_settings().values()}
         self.tls = ssl.create_default_context(cafile=self.ca_file)
         if settings.cert_file:
             self.tls.load_cert_chain(settings.cert_file, settings.key_file)

@@ -25,16 +25,20 @@ class Submitted:
 
     def says(self, text):
         """Wait until its first operation's message holds the text."""
-        return eventually(lambda: text in (said := self.operation().get("processingStateMessage", "")) and said, PATIENCE, 0.1)
+        return eventually(
+            lambda: text in (said := self.operation().get("processingStateMessage", "")) and said, PATIENCE, 0.1
+        )
 
     def end(self):
         return eventually(lambda: (now := self.progress(30))["processingState"] == "COMPLETE" and now, PATIENCE)
 
-    def outputs(self):
-        """Those of an agenda that must succeed."""
+    def succeeded(self):
         ended = self.end()
         assert ended["processingStateMessage"] == "succeeded", ended
-        return [json.loads(operation["resultPayload"]) for operation in ended["operationProgress"]]
+        return ended
+
+    def outputs(self):
+        return [json.loads(operation["resultPayload"]) for operation in self.succeeded()["operationProgress"]]
 
     def output(self):
         return self.outputs()[0]
@@ -43,7 +47,9 @@ class Submitted:
         """The attempts that did not succeed, once the agenda has ended."""
         self.end()
         events = read_messages(self.shoal.cluster, AGENDAS.events)
-        last = [each for each in events if isinstance(each, OperationChanged) and each.progress_id == self.progress_id][-1]
+        last = [each for each in events if isinstance(each, OperationChanged) and each.progress_id == self.progress_id][
+            -1
+        ]
         return last.details.attempts if last.details else ()
 
     def log(self):

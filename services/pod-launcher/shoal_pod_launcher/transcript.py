@@ -16,7 +16,7 @@ LINE_CHARACTERS = 16_384
 TEXT_CHARACTERS = 500
 TAIL_LINES = 20
 PROGRESS_SECONDS = 0.1
-RESULT_PREFIX = b"shoal:result "
+RESULT_PREFIX = b"shoal:result"
 _PROGRESS = re.compile(rb"shoal:progress +(\d{1,9}(?:\.\d*)?)%?(?:\s+(.*?))?\r?")
 
 
@@ -65,7 +65,7 @@ class Transcript:
         for line in lines:
             if not line.startswith(b"shoal:"):
                 logs.append(line)
-            elif line.startswith(RESULT_PREFIX):
+            elif line.startswith(RESULT_PREFIX) and not line[len(RESULT_PREFIX) :][:1].isalpha():
                 self.result = line[len(RESULT_PREFIX) :]
             elif found := _PROGRESS.fullmatch(line[:LINE_CHARACTERS]):
                 progress = found
@@ -101,8 +101,10 @@ class Transcript:
             output_json = result.decode()
             load_untrusted(output_json, self._limits, "the handler's result")
         except (Refusal, UnicodeDecodeError) as error:
-            self.log([RESULT_PREFIX + result])
-            return self.failed(str(error) if isinstance(error, Refusal) else "the handler's result is not UTF-8")
+            self.log([RESULT_PREFIX + b" " + result])
+            return self.failed(
+                error.problems[0].text if isinstance(error, Refusal) else "the handler's result is not UTF-8"
+            )
         self._held_progress = None
         return AttemptSucceeded(self._task.attempt_id, withhold(output_json, self._named_secrets))
 

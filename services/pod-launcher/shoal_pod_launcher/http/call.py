@@ -86,7 +86,9 @@ def output_json(reply: Reply, limits: Limits) -> str:
     output: Json = {"responseCode": reply.status, "responseHeaders": headers, "responseBody": text}
     if "json" in headers.get("content-type", ""):
         with suppress(Refusal):
-            output["responseJson"] = load_untrusted(f"[{text}]", limits, "the reply")[0] if text.strip() else None
+            output["responseJson"] = load_untrusted(
+                text, msgspec.structs.replace(limits, nesting=limits.nesting - 1), "the reply"
+            )
     if size_bytes(whole := dump(output)) > limits.payload_bytes or reply.is_cut_short:
         raise CallRefused(f"the reply makes an output of over {limits.payload_bytes} bytes (limits.payload_bytes)")
     return whole

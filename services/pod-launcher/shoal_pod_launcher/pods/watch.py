@@ -80,7 +80,7 @@ class PodWatch:
                 if kind == "DELETED":
                     self._vanish(pod.metadata.name)
         except ApiError as error:
-            if error.code:  # expired, or refused for a reason that a new version may cure
+            if error.code not in (0, 429, 503):  # expired, or refused for a reason that a new version may cure
                 self._compared = -math.inf
             raise
 

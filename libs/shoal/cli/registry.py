@@ -1,0 +1,25 @@
+"""`shoal convert-registry`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shoal.cli.output import plain
+
+app = typer.Typer()
+
+
+@app.command("convert-registry")
+def convert(file: Annotated[Path, typer.Argument(help="POP's registry.json, or - for standard input.")]) -> None:
+    """Print a POP registry as Shoal's config. What cannot be carried over is named on standard error."""
+    import tomli_w
+
+    from shoal.authoring.documents import read_document
+    from shoal.domain.pop_registry import convert_registry
+
+    handlers, notes = convert_registry(read_document(file))
+    print(tomli_w.dumps({"handlers": handlers}), end="")
+    for note in notes:
+        print(f"note: {plain(note)}", file=sys.stderr)

@@ -1,0 +1,45 @@
+"""A kubelet's streams break in ways that a test cannot ask a real one for."""
+
+import asyncio
+
+import pytest
+
+from shoal_pod_launcher.pods.api import ApiError
+from shoal_pod_launcher.pods.logs import LogReader
+from shoal_pod_launcher.transcript import Lines
+from tests.support.waiting import eventually_async
+
+ONE, TWO = b"2027-01-31T09:00:00.100000000Z one\n", b"2027-01-31T09:00:00.200000000Z two\n"
+RESULT = b"2027-01-31T09:00:01.000000000Z shoal:result [1, 2]\n"
+
+
+async def read(followed, final):
+    """The lines that were taken, and the time that each call asked to start from."""
+    taken, asked, ended = [], [], []
+
+    class Api:
+        async def log(self, _, follow, since):
+            asked.append(since)
+            yield followed if follow else final
+            ended.append(True)
+
+    reader = LogReader(Api(), "pod", lambda: Lines(1000), taken.extend)
+    reader.follow(asyncio.Semaphore())
+    await eventually_async(lambda: ended)
+    await reader.finish()
+    return taken, asked
+
+
+async def test_a_stream_that_breaks_inside_the_result_is_read_again_without_repeats():
+    taken, asked = await read(ONE + TWO + RESULT[:-4], ONE + TWO + RESULT)
+
+    assert (taken, asked) == ([b"one", b"two", b"shoal:result [1, 2]"], ["", "2027-01-31T09:00:00Z"])
+
+
+async def test_a_stream_that_ends_on_its_result_is_not_read_again():
+    assert await read(ONE + RESULT, b"") == ([b"one", b"shoal:result [1, 2]"], [""])
+
+
+async def test_a_kubelets_excuse_is_not_taken_for_a_log_without_a_result():
+    with pytest.raises(ApiError, match="unable to retrieve"):
+        await read(b"", b"unable to retrieve container logs for containerd://1")
