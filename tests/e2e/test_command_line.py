@@ -15,8 +15,10 @@ from rich.console import Console
 
 from shoal import Client
 from shoal.cli.live import picture
+from shoal.messages.commands import SubmitAgenda
 from shoal.messages.topics import COMMANDS
 from tests.support.commands import shoal_command
+from tests.support.kafka import write_messages
 from tests.support.system import SHOAL
 from tests.support.waiting import eventually
 
@@ -63,6 +65,7 @@ def test_a_watched_failure_exits_1_with_its_last_lines_and_can_be_looked_into(cl
     assert re.search(r"Run 1, attempt 2 failed.*\n  \| it broke", cli("show", name, "fail").out)
     eventually(lambda: cli("logs", name, "-f").out == "fail | it broke\nfail #2 | it broke\n")
     assert json.loads(cli("logs", name, "--attempt", "2", "--json").out)["text"] == "it broke"
+    assert "no operation named 'other'" in cli("show", name, "other", fails=True).err
     assert "has no output" in cli("output", name, "fail", fails=True).err
     assert json.loads(cli("rerun", name, "--watch", "--json", fails=True).out)["run"] == 2
     assert [each["agendaId"] for each in cli.json("list", "-c", name, "--state", "failed", "--since", "1h")] == [name]
@@ -76,9 +79,9 @@ def test_a_refused_agenda_lists_every_problem(cli, name):
     assert second.startswith("error: $.operations[1].payload: ") and "did you mean 'echo.out'" in second
 
 
-def test_an_agenda_is_steered_by_an_id_that_looks_like_a_path(cli, name):
-    id = f"https://example.com/../{name}/cancel?x=1#y"
-    assert cli("submit", write(name, {"type": "approval"}), "--id", id).out == f"{id}\n"
+@pytest.mark.parametrize("id", ["https://example.com/../a/cancel?x=1#y", ".", ".."])
+def test_an_agenda_is_steered_by_an_id_that_looks_like_a_path(cli, name, id):
+    assert cli("submit", write("other", {"type": "approval"}), "--id", id, "--customer", name).out == f"{id}\n"
     assert cli.json("pause", id)[0]["state"] == "paused"
     assert cli.json("resume", id)[0]["state"] != "paused"
     refused = cli("cancel", "no-such-agenda", id, fails=True)
@@ -143,7 +146,8 @@ def test_the_manuals_catalog_is_applied_twice_backfilled_and_removed(cli, client
     assert re.search(r"monthly +films +report +0 6 1 \* \* Europe/Paris +no", cli("schedules").out)
     assert cli.json("schedules", "pause", "monthly")["paused"] is True
     cli("schedules", "resume", "monthly")
-    cli("schedules", "backfill", "monthly", "2026-01-01", "2026-02-01")
+    fired = cli.json("schedules", "backfill", "monthly", "2026-01-01", "2026-02-01")
+    assert fired == ["monthly@2026-01-01T05:00:00Z", "monthly@2026-02-01T05:00:00Z"]
     days = eventually(lambda: len(found := cli.json("list", "--search", "monthly@2026")) == 2 and found)
     said = {eventually(lambda day=day: cli("logs", day["id"], "-f").out) for day in days}
     assert said == {"say | The report for 2026-01-01\n", "say | The report for 2026-02-01\n"}
@@ -209,14 +213,12 @@ def test_a_delivery_is_listed_shown_and_replayed(cli, name):
     assert cli("deliveries", "secret", "-c", name).out.startswith("whsec_")
 
 
-def test_a_dead_letter_is_listed_and_replayed(shoal, cli):
-    def ours():
-        return [each for each in cli.json("dead-letters", "-n", "0") if each["bytes"] == 17]
-
-    producer = shoal.cluster.producer()
-    producer.produce(shoal.cluster.name(COMMANDS), b"seventeen bytes!!", partition=0)
-    producer.flush()
-    (letter,) = eventually(ours)
-    assert letter["id"] in cli("dead-letters").out
+def test_an_agenda_refused_on_kafka_is_a_dead_letter_that_runs_when_replayed(shoal, cli, client, name):
+    client.catalog.put("resourcepool", {"id": name, "title": "Has no insights"})
+    client.catalog.put("customer", {"id": name, "title": name, "resourcePoolId": name})
+    write_messages(shoal.cluster, COMMANDS, SubmitAgenda(name, Path(write(name, {"type": "echo"})).read_text()))
+    (letter,) = eventually(lambda: [each for each in cli.json("dead-letters", "-n", "0") if name in each["reason"]])
+    assert re.search(rf"{letter['id']} .* SubmitAgenda +yes", cli("dead-letters").out)
+    cli("customers", "delete", name)
     cli("dead-letters", "replay", letter["id"])
-    eventually(lambda: any(each["offset"] > letter["offset"] for each in ours()))
+    eventually(lambda: cli.json("list", "-c", name, "--state", "succeeded"))

@@ -27,10 +27,16 @@ Output = Annotated[str | None, typer.Option(help="The operation's output: JSON, 
 
 
 @app.command()
-def submit(file: File, watch: Watch = False, id: NewId = None, as_json: JsonFlag = False) -> None:
+def submit(
+    file: File,
+    watch: Watch = False,
+    id: NewId = None,
+    customer: Annotated[str | None, typer.Option("--customer", "-c", help="In place of its customerId.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Run an agenda, and print its id."""
-    client = Client()
-    _announce(client, client.submit(read_agenda_file(file) | ({"id": id} if id else {})), watch, as_json)
+    client, given = Client(), {key: value for key, value in (("id", id), ("customerId", customer)) if value}
+    _announce(client, client.submit(read_agenda_file(file) | given), watch, as_json)
 
 
 @app.command()
@@ -139,6 +145,7 @@ def logs(
 ) -> None:
     """Print what an agenda's operations logged."""
     client, id = _connect(id)
+    line = None
     for line in client.logs(id, operation=operation, attempt=attempt, follow=follow):
         if as_json:
             print_json(line, one_line=True)
@@ -147,6 +154,8 @@ def logs(
             say(f"{moment(line.time) + ' ' if timestamps else ''}{line.operation}{retry} | {line.text}")
         if follow:
             sys.stdout.flush()
+    if line is None:
+        note("No log lines.")
 
 
 @app.command()

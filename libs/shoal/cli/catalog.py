@@ -147,8 +147,8 @@ def backfill(
     last: Annotated[str, typer.Argument(help="A date, which is included, or a time, which is not.", metavar="TO")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Run the firings of a range of time. Those that have run are not repeated."""
+    """Run the firings of a range of time, and list their agendas. None is run twice."""
     catalog = Client().catalog
     zone = ZoneInfo(catalog.get("schedule", id).get("timeZone", "UTC"))
-    entry = catalog.backfill(id, parse_time_ms(first, zone=zone), parse_time_ms(last, zone=zone, end_of_day=True))
-    print_result(entry, as_json, f"Backfilling {id}; `shoal list --search {id}@` shows its agendas")
+    ids = catalog.backfill(id, parse_time_ms(first, zone=zone), parse_time_ms(last, zone=zone, end_of_day=True))
+    print_list(ids, as_json, "The schedule does not fire in that range.", agenda=str)

@@ -38,10 +38,10 @@ class Catalog(Routes):
     def set_limit(self, operation_type: str, maximum_running: int) -> Entry:
         return self.update("limit", operation_type, {"maximumRunning": maximum_running})
 
-    def backfill(self, schedule_id: str, from_ms: int, to_ms: int) -> Entry:
-        """Run the firings up to, but not at, `to_ms`. Those whose agenda exists are left alone."""
+    def backfill(self, schedule_id: str, from_ms: int, to_ms: int) -> list[str]:
+        """Run the firings up to, but not at, `to_ms`, and give their agendas' ids. None is run twice."""
         path = path_of("schedule", schedule_id, "backfill")
-        return self._api.call("POST", path, body={"from": from_ms, "to": to_ms}, repeatable=True).of(Entry)[0]
+        return self._api.call("POST", path, body={"from": from_ms, "to": to_ms}, repeatable=True).agenda_ids
 
 
 class Tokens(Routes):

@@ -119,7 +119,12 @@ class Client:
     def operation(self, id: str, name: str) -> OperationProgress:
         """By its full name."""
         path = path_of("progress", "operation", f"{self.progress(id, operations=False).id}-{name}")
-        return self._api.call("GET", path).of(OperationProgress)[0]
+        try:
+            return self._api.call("GET", path).of(OperationProgress)[0]
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            raise ApiError(404, [Problem(path="$", text=f"the agenda has no operation named {name!r}")]) from None
 
     def wait(self, id: str, timeout_seconds: float | None = None) -> AgendaProgress:
         """Until it ends, however it ends. A TimeoutError leaves it running."""

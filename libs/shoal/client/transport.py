@@ -36,6 +36,7 @@ class Envelope(Reply):
     all: msgspec.Raw = msgspec.Raw(b"[]")
     next: str | None = None
     ended: bool = False
+    agenda_ids: list[str] = []
     warnings: list[Problem] = []
     progress: AgendaProgress | None = None
     error_response: Failure | None = None
@@ -47,8 +48,8 @@ class Envelope(Reply):
 def path_of(*steps: str) -> str:
     if not all(steps):
         raise ShoalError("an id cannot be empty")
-    # Dots too, or an id of `..` would be taken as a step up.
-    return "".join("/" + quote(step, safe="", errors="replace").replace("..", "%2E%2E") for step in steps)
+    # Dots too, or an id of `.` or `..` would be taken as a step.
+    return "".join("/" + quote(step, safe="", errors="replace").replace(".", "%2E") for step in steps)
 
 
 class Transport:
