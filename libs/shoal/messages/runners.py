@@ -165,6 +165,8 @@ class LogLines(Message):
     attempt: int
     time_ms: int
     lines: tuple[str, ...]
+    operation: str = ""
+    """Its full name."""
 
 
 class WorkspaceReleased(Message):

@@ -61,7 +61,13 @@ class BuiltIns(Part):
             raise Wanted("a list in logMessages")
         lines = tuple((each if type(each) is str else dump(each))[:LONGEST_LINE] for each in messages)
         entry = LogLines(
-            operation.progress_id, operation.number, operation.attempt_id, operation.attempt, self.context.now_ms, lines
+            operation.progress_id,
+            operation.number,
+            operation.attempt_id,
+            operation.attempt,
+            self.context.now_ms,
+            lines,
+            operation.name,
         )
         self.context.tell(LOGS, entry)
         return {}
