@@ -148,19 +148,23 @@ def test_an_output_that_the_broker_refuses_leaves_no_gap(cluster, start, caplog)
 
 def test_partitions_move_between_replicas_and_added_ones_are_not_used(kafka, start):
     with new_cluster(kafka, partitions=2) as cluster:
-        admin = cluster.admin()
-        admin.create_partitions([NewPartitions(cluster.name(COMMANDS), 5)])[cluster.name(COMMANDS)].result()
-        again = Cluster.connect(msgspec.structs.replace(cluster.config, partitions=5))
-        assert {again.partition_of(str(key)) for key in range(100)} == {0, 1}
-        first = start(instance="", on=again)
+        first = start(instance="", on=cluster)
         write_messages(cluster, COMMANDS, order("a", "forward", 0), partition=1)
         wait_for(cluster, ("a", 1))
-        second = start(instance="", on=again)
+        second = start(instance="", on=cluster)
         eventually(lambda: len(first.host.partitions) == len(second.host.partitions) == 1)
         first.crash()
         write_messages(cluster, COMMANDS, order("a", "forward", 0), partition=1)
         wait_for(cluster, ("a", 1), ("a", 2))
         second.stop()
+
+        admin, inbox = cluster.admin(), cluster.name(COMMANDS)
+        admin.create_partitions([NewPartitions(inbox, 5)])[inbox].result()
+        again = Cluster.connect(msgspec.structs.replace(cluster.config, partitions=5))
+        assert {again.partition_of(str(key)) for key in range(100)} == {0, 1}
+        third = start(on=again)
+        assert third.host.partitions == [0, 1]
+        third.stop()
 
 
 async def test_a_late_reader_gets_the_view_and_then_only_newer_events(cluster, start):

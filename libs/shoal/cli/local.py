@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
+from shoal.cli.output import JsonFlag, print_json, say
+
 app = typer.Typer()
 
 DataFolder = Annotated[Path | None, typer.Option("--data", help="Where all is kept. Default: SHOAL_DATA.")]
-ConfigFile = Annotated[Path | None, typer.Option("--config", help="A TOML file of settings. Default: SHOAL_CONFIG.")]
+ConfigFile = Annotated[Path | None, typer.Option("--config", envvar="SHOAL_CONFIG", help="A TOML file of settings.")]
 
 
 @app.command()
@@ -25,11 +27,9 @@ def up(
     kafka: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this broker, and start none.")] = None,
 ) -> None:
     """Run all of Shoal on this machine, until Ctrl-C."""
-    from shoal.config import load_config
     from shoal.local.supervisor import Supervisor
 
-    settings = load_config(config)
-    Supervisor(settings, data or settings.data, port, kafka).run()
+    Supervisor(config, data, port, kafka).run()
 
 
 @app.command()
@@ -46,3 +46,20 @@ def serve(
         raise ConfigError(f"there is no service {service!r}; use one of: {', '.join(SERVICES)}")
     settings = load_config(config)
     run(service, import_module(f"shoal_{service.replace('-', '_')}.main").main, settings)
+
+
+@app.command()
+def doctor(data: DataFolder = None, config: ConfigFile = None, as_json: JsonFlag = False) -> None:
+    """Check an installation, and say how to fix what is wrong."""
+    from shoal.local.doctor import Doctor
+
+    findings = []
+    for finding in Doctor(config, data).examine():
+        findings.append(finding)
+        if not as_json:
+            say(f"{finding.verdict:<8} {finding.check:<16} {finding.text}")
+            if finding.fix:
+                say(f"{'':<25} Fix: {finding.fix}")
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    raise typer.Exit(1 if any(finding.verdict == "problem" for finding in findings) else 0)

@@ -98,6 +98,16 @@ class Cluster:
         cluster._check(admin)
         return cluster
 
+    def inspect(self) -> None:
+        """Check the topics as `connect` does, but create none."""
+        admin, existing = self.reach()
+        missing = [self.name(topic) for topic in TOPICS if self.name(topic) not in existing.topics]
+        if missing:
+            others = f" and {len(missing) - 1} more" * (len(missing) > 1)
+            raise ConfigError(f"there is no topic {missing[0]}{others}; start a service, or check [kafka] prefix")
+        self.layout = self._agree_on_layout()
+        self._check(admin)
+
     def reach(self, timeout_seconds: float = math.inf) -> tuple[AdminClient, ClusterMetadata]:
         """Wait for the broker to answer. A refused password, or running out of time, is a ConfigError."""
         outage, deadline = Outage(self.address), time.monotonic() + timeout_seconds

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from shoal.config import Config, ConfigError
+from shoal.config import Config, ConfigError, load_config
 from shoal.connection import data_folder
 from shoal.local.broker import Broker
 from shoal.local.children import Child, Lifeline, stop_together
@@ -28,8 +28,9 @@ STOP_SECONDS = 8
 
 
 class Supervisor:
-    def __init__(self, config: Config, data: Path, port: int | None, kafka: str | None) -> None:
-        self._folder = DataFolder(data)
+    def __init__(self, file: Path | None, data: Path | None, port: int | None, kafka: str | None) -> None:
+        self._file, config = file and str(file.resolve()), load_config(file)
+        self._folder = DataFolder(data or config.data)
         self._folder.connection_file.unlink(missing_ok=True)
         identity = self._folder.read_identity()
         self._ports = identity.ports = choose_ports(port, _configured_ports(config), identity.ports)
@@ -145,6 +146,7 @@ class Supervisor:
                 "token": self._token,
                 "kafka": self._client,
                 "prefix": self._config.kafka.prefix,
+                "config": self._file,
                 "health": {service: f"http://{self._address(f'{service} health')}" for service in SERVICES},
                 "pids": {name: child.process.pid for name, child in self._children.items()},
             }

@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 STATUS_SECONDS = 5
 STUCK_SECONDS = 60
+CLOSE_SECONDS = 15
 
 
 class Service:
@@ -97,7 +98,9 @@ def serve(name: str, main: Callable[[Service], Awaitable[None]], config: Config)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, service.stopping.set)
         await _vital(main(service))
-        await service.close()
+        _, unfinished = await asyncio.wait([_vital(service.close())], timeout=CLOSE_SECONDS)
+        if unfinished:
+            logger.warning("stopping without a last checkpoint, as Kafka does not answer; the next owner replays")
         _exit(0)
 
     try:
