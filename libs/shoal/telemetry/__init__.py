@@ -1,0 +1,1 @@
+"""Metrics and traces. Only the shells use them: a core sees neither."""
