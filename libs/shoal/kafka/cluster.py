@@ -113,6 +113,7 @@ class Cluster:
         outage, deadline = Outage(self.address), time.monotonic() + timeout_seconds
         admin = self._client(AdminClient, {}, {"error_cb": outage.note})
         while True:
+            outage.wait()
             with suppress(KafkaException):
                 return admin, admin.list_topics(timeout=2)
             admin.poll(0)

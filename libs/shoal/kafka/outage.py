@@ -11,13 +11,14 @@ logger = logging.getLogger(__name__)
 GRACE_SECONDS = 4
 """A broker that is starting takes about this long."""
 REPEAT_SECONDS = 30
+_SILENCE = "it does not answer"
 
 
 class Outage:
     """Give `note` to a client as its error_cb."""
 
     def __init__(self, address: str) -> None:
-        self._address, self._cause = address, "it does not answer"
+        self._address, self._cause = address, _SILENCE
         self._warn_at: float | None = None
         self._has_warned = False
         self.is_refusal = False
@@ -35,6 +36,9 @@ class Outage:
             # A broker that dies during the handshake gives the same code.
             is_verdict = re.search("authentication failed|unsupported sasl mechanism", self._cause, re.IGNORECASE)
             self.is_refusal = error.code() == KafkaError._AUTHENTICATION and bool(is_verdict)
+
+    def wait(self) -> None:
+        """Call it now and then for as long as an answer is missing."""
         now = time.monotonic()
         if self._warn_at is None:
             self._warn_at = now + GRACE_SECONDS
@@ -45,4 +49,5 @@ class Outage:
     def end(self) -> None:
         if self._has_warned:
             logger.warning("Kafka answers again")
+            self._cause, self.is_refusal = _SILENCE, False
         self._warn_at, self._has_warned = None, False

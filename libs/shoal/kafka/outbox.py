@@ -94,6 +94,8 @@ class Outbox:
     def _poll(self) -> None:
         while not self._closed:
             _or_crash(self._producer.poll, 0.25)
+            if self._sent_bytes > self._confirmed_bytes:
+                self._outage.wait()
 
 
 def _confirm(waiters: list[asyncio.Future[None]]) -> None:

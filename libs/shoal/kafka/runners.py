@@ -82,7 +82,7 @@ class Runner:
         hidden = (*secrets, *(task.extras.secrets if task.extras else ()))
         shown = tuple(scrub(line, hidden) for line in lines) if hidden else tuple(lines)
         now_ms = int(time.time() * 1000)
-        entry = LogLines(task.progress_id, task.number, task.attempt_id, task.attempt, now_ms, shown)
+        entry = LogLines(task.progress_id, task.number, task.attempt_id, task.attempt, now_ms, shown, task.operation)
         self._outbox.send(LOGS, task.partition, entry)
 
     def resize(self, window: int) -> None:
