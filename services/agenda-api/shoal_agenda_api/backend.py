@@ -22,7 +22,7 @@ from shoal_agenda_api.model import agenda_queries, agendas, dead_letters, delive
 from shoal_agenda_api.model.database import Database, url_of
 from shoal_agenda_api.model.freshness import Freshness
 from shoal_agenda_api.model.projection import Projection, now_ms
-from shoal_agenda_api.model.recent import Recent, Watchers
+from shoal_agenda_api.model.recent import ANY_AGENDA, Recent, Watchers
 
 STATUS_LIFE_MS = 120_000
 """How long a replica that has gone silent is still shown."""
@@ -67,6 +67,7 @@ class Backend:
         for projection in others:
             spawn(projection.follow())
         await self.mirror.loaded.wait()
+        self.recent.ended.clear()
         self.is_ready = True
 
     def release_waiters(self) -> None:
@@ -109,6 +110,7 @@ class Backend:
 
     def _take_events(self, events: list[Any]) -> None:
         take = self.recent.take
+        self.recent.changes.wake(ANY_AGENDA)
         for event in events:
             if type(event) is Answer:
                 self.requests.answered(event)

@@ -1,5 +1,6 @@
 """The application. Routes are served as plain ASGI: FastAPI's injection would cost more than a submission does."""
 
+import time
 from collections.abc import Sequence
 
 from fastapi import FastAPI
@@ -12,12 +13,15 @@ from shoal.domain.access import Caller
 from shoal.domain.problems import Refusal
 from shoal.kafka.outbox import KafkaUnavailable
 from shoal.web import authenticate
+from shoal.web.metrics import metrics_for
 from shoal_agenda_api.backend import Backend
+from shoal_agenda_api.console import console_routes
 from shoal_agenda_api.http.call import Call, Missing
 from shoal_agenda_api.http.envelope import JSON, encode, refused
 from shoal_agenda_api.http.openapi import describe
 from shoal_agenda_api.http.room import Room
 from shoal_agenda_api.http.routing import Route
+from shoal_agenda_api.metrics import count_request
 from shoal_agenda_api.model.database import DatabaseUnavailable
 
 
@@ -32,7 +36,15 @@ def create_app(backend: Backend, routes: Sequence[Route]) -> FastAPI:
     async def openapi(_: Request) -> Response:
         return Response(encode(describe(routes)), media_type=JSON)
 
+    async def metrics(request: Request) -> Response:
+        try:
+            return await metrics_for(await authenticate(request, backend.mirror))
+        except (Refusal, KafkaUnavailable) as fault:
+            return refused(request, _as_refusal(fault))
+
     app.add_route("/openapi.json", openapi)
+    app.add_route("/metrics", metrics)
+    app.router.routes.extend(console_routes())
     app.add_middleware(_Stages, roots=frozenset(route.path.split("/")[1] for route in routes))
     return app
 
@@ -58,15 +70,17 @@ class _Endpoint:
         self._backend, self._room, self._methods = backend, room, methods
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
+        request, began = Request(scope, receive), time.perf_counter()
         try:
             route, call = await self._admit(request)
         except (Refusal, KafkaUnavailable) as fault:
             response = refused(request, _as_refusal(fault))
             response.headers["Allow"] = ", ".join(self._methods)
+            count_request(None, response.status_code, False, began)
             return await response(scope, receive, send)
         try:
             response = await _answer(route, call)
+            count_request(route, response.status_code, "wait" in call.query, began)
             return await response(scope, receive, send)
         finally:
             self._room.leave(call.caller, call.reserved_bytes)
@@ -76,6 +90,9 @@ class _Endpoint:
         if route is None:
             status = 400 if request.scope["shoal.is_pop"] and "/service" in request.scope["path"] else 405
             raise Refusal.of(status, f"{request.method} is not supported here; use {' or '.join(self._methods)}")
+        # A browser that has been given the token as a Basic password would add it to any site's requests.
+        if route.method != "GET" and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+            raise Refusal.of(403, "a page of another site may not make this request")
         if not self._backend.is_ready:
             raise Refusal.of(503, "this replica is still loading its read model")
         caller = await authenticate(request, self._backend.mirror)

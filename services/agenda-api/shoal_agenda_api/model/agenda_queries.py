@@ -48,6 +48,12 @@ def count(connection: Connection, wanted: Filter, window: Window) -> int:
     return int(connection.scalar(query) or 0)
 
 
+def count_by_state(connection: Connection, wanted: Filter, window: Window) -> dict[str, int]:
+    query, choices = _narrowed(select(agendas.c.state, func.count()).group_by(agendas.c.state), wanted)
+    query = within(query, agendas.c.added_ms, window).where(*(column.in_(values) for column, values in choices))
+    return {row[0]: row[1] for row in connection.execute(query.order_by(agendas.c.state))}
+
+
 def _narrowed(query: Select[Any], wanted: Filter) -> tuple[Select[Any], Choices]:
     """Steers the planner, which has no statistics in SQLite, to the one index that suits."""
     equal = {name: key(value) for name, value in wanted.equal.items()}

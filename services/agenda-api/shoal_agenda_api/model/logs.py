@@ -1,16 +1,15 @@
 """What attempts print. The end of each attempt's log is kept, for as long as its agenda is."""
 
-from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, Select, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from shoal.messages.runners import LogLines
 from shoal_agenda_api.model.database import chunks, upsert
 from shoal_agenda_api.model.projection import now_ms
 from shoal_agenda_api.model.summary import EVENT_BYTES
-from shoal_agenda_api.model.tables import agendas, key, log_owners, logs
+from shoal_agenda_api.model.tables import agendas, key, log_owners, logs, searchable
 
 TABLES = (logs, log_owners)
 SETTLED_MS = 600_000
@@ -42,7 +41,7 @@ class LogBatch:
                 {
                     "progress_id": key(each.progress_id),
                     "attempt_id": attempt_id,
-                    "number": each.number,
+                    "operation": searchable(each.operation),
                     "attempt": each.attempt,
                     "start": ends[attempt_id],
                     "size": size,
@@ -95,15 +94,17 @@ class Stored(NamedTuple):
 def read_logs(
     connection: Connection,
     progress_id: str,
-    numbers: Collection[int] | Select[Any] | None,
+    operation: str | None,
     attempt: int | None,
     after_id: int,
     most_lines: int,
 ) -> list[Stored]:
-    """Whole batches, until there are enough lines."""
+    """Whole batches, until there are enough lines. An operation's items and members count as it."""
     query = select(logs.c.id, logs.c.size).where(logs.c.progress_id == progress_id, logs.c.id > after_id)
-    if numbers is not None:
-        query = query.where(logs.c.number.in_(numbers))
+    if operation:
+        name = searchable(operation)
+        head = func.substr(logs.c.operation, 1, len(name) + 1)
+        query = query.where(head.in_([name, f"{name}[", f"{name}/"]))
     if attempt is not None:
         query = query.where(logs.c.attempt == attempt)
     ids, size = [], 0

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, Select, bindparam, func, or_, select, tuple_
+from sqlalchemy import Connection, bindparam, func, select, tuple_
 
 from shoal.messages.events import OperationChanged
 from shoal_agenda_api.model.agendas import APPROVALS, unpack
@@ -73,16 +73,6 @@ def page(connection: Connection, summary: Summary, choice: Choice) -> Page:
     events = select(operations.c.event).filter_by(progress_id=summary.id).where(operations.c.number.in_(numbers))
     found = connection.scalars(events.order_by(operations.c.number)).all()
     return Page([*map(_operation_from, found)], len(numbers) < len(rows))
-
-
-def family(connection: Connection, progress_id: str, name: str) -> list[int] | Select[Any]:
-    """The numbers of an operation and of its items and members."""
-    starts = (f"{name}[", f"{name}/")
-    if (pack := connection.scalar(_PACK, {"id": progress_id})) is not None:
-        return [each.number for each in unpack(pack) if each.name == name or each.name.startswith(starts)]
-    head = func.substr(operations.c.name, 1, len(name) + 1)
-    is_kin = or_(operations.c.name == searchable(name), head.in_([*map(searchable, starts)]))
-    return select(operations.c.number).filter_by(progress_id=progress_id).where(is_kin)
 
 
 def places(connection: Connection, progress_id: str, numbers: Sequence[int]) -> dict[int, int]:

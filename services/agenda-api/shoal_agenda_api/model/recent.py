@@ -1,7 +1,7 @@
 """The latest agendas, whole and in memory, so that a verdict or a `wait` is answered without SQL."""
 
 import asyncio
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,6 +20,8 @@ from shoal_agenda_api.model.summary import EVENT_BYTES, bytes_of
 
 BUDGET_BYTES = 32 << 20
 LARGEST_BYTES = BUDGET_BYTES // 8
+ANY_AGENDA = ""
+"""Watch the changes of this to hear of all."""
 
 
 class Whole(Struct, gc=False):
@@ -62,6 +64,8 @@ class Recent:
     def __init__(self) -> None:
         self.agendas: OrderedDict[str, Whole] = OrderedDict()
         self.ends, self.changes = Watchers(), Watchers()
+        self.ended = Counter[str]()
+        """Runs, by state, since this replica became ready."""
         self._size = 0
 
     def take(self, event: Any) -> None:
@@ -75,6 +79,7 @@ class Recent:
                 whole.status = event
                 self._grow(whole, len(event.added_params_json))
             if event.state in ENDED:
+                self.ended[event.state] += 1
                 self.ends.wake(event.progress_id)
         elif kind is AgendaAccepted:
             self._forget(event.progress_id)

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when a table or what is packed in it changes: the read model is then rebuilt."""
 LONGEST_KEY = 128
 
@@ -119,7 +119,8 @@ logs = Table(
     metadata,
     Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     *_keys("progress_id", "attempt_id"),
-    *_numbers("number", "attempt", "start", "size", "dropped"),
+    *_numbers("attempt", "start", "size", "dropped"),
+    Column("operation", Text),
     Column("event", LargeBinary),
 )
 """Batches of lines. `start` is a place in the attempt's whole log; `dropped` counts the bytes gone before a batch."""

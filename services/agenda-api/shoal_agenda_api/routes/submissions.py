@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -15,6 +16,8 @@ from shoal.domain.templates import expand
 from shoal.domain.values import dump, load_untrusted, size_bytes
 from shoal.messages.base import Answer
 from shoal.messages.commands import SubmitAgenda
+from shoal.telemetry.tracing import tracer
+from shoal_agenda_api.backend import Backend
 from shoal_agenda_api.caps import BacklogFull
 from shoal_agenda_api.http.call import Call
 from shoal_agenda_api.http.routing import Routes
@@ -136,16 +139,27 @@ async def _submit(call: Call, text: str, cid: str) -> Answer:
     agenda_id = head.id or new_id()
     traceparent = call.request.headers.get("traceparent", "")
     traceparent = traceparent if traceparent and _TRACEPARENT.fullmatch(traceparent) else ""
-    partition = backend.cluster.partition_of(agenda_id)
+    span = tracer.begin("submit", traceparent, {"shoal.customer_id": head.customer_id, "shoal.agenda_id": agenda_id})
 
     def command(request_id: str) -> SubmitAgenda:
-        return SubmitAgenda(agenda_id, text, request_id, cid, traceparent)
+        return SubmitAgenda(agenda_id, text, request_id, cid, span.traceparent)
 
+    error = "not accepted"
     try:
-        account = await backend.admit(head.customer_id)
+        answer = await _ask(backend, head.customer_id, agenda_id, command)
+        error = ""
+        return answer
+    finally:
+        span.end(error)
+
+
+async def _ask(backend: Backend, customer_id: str, agenda_id: str, command: Callable[[str], SubmitAgenda]) -> Answer:
+    partition = backend.cluster.partition_of(agenda_id)
+    try:
+        account = await backend.admit(customer_id)
     except BacklogFull:
         # Sending an agenda again adds nothing to the backlog, and is how a client learns that it was taken.
-        if await backend.database.read(agenda_queries.named, agenda_id, [head.customer_id]):
+        if await backend.database.read(agenda_queries.named, agenda_id, [customer_id]):
             return await backend.ask(partition, command)
         raise
     account.undecided += 1
