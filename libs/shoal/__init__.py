@@ -17,9 +17,29 @@ if TYPE_CHECKING:
     from shoal.client import OperationProgress as OperationProgress
     from shoal.connection import NotConnected as NotConnected
     from shoal.connection import ShoalError as ShoalError
+    from shoal.streams.client import Hatchery as Hatchery
+    from shoal.streams.component import Agent as Agent
+    from shoal.streams.component import Component as Component
+    from shoal.streams.link import HatcheryError as HatcheryError
+    from shoal.streams.subscription import Message as Message
     from shoal.worker import Cancelled as Cancelled
+    from shoal.streams.client import Hatchery as Hatchery
+    from shoal.streams.component import Agent as Agent
+    from shoal.streams.component import Component as Component
+    from shoal.streams.link import HatcheryError as HatcheryError
+    from shoal.streams.subscription import Message as Message
     from shoal.worker import Context as Context
+    from shoal.streams.client import Hatchery as Hatchery
+    from shoal.streams.component import Agent as Agent
+    from shoal.streams.component import Component as Component
+    from shoal.streams.link import HatcheryError as HatcheryError
+    from shoal.streams.subscription import Message as Message
     from shoal.worker import PermanentFailure as PermanentFailure
+    from shoal.streams.client import Hatchery as Hatchery
+    from shoal.streams.component import Agent as Agent
+    from shoal.streams.component import Component as Component
+    from shoal.streams.link import HatcheryError as HatcheryError
+    from shoal.streams.subscription import Message as Message
     from shoal.worker import Worker as Worker
 
 _EXPORTS = {
@@ -27,6 +47,10 @@ _EXPORTS = {
     "shoal.authoring.values": ("Reference", "agenda_id", "index", "item", "secret"),
     "shoal.client": ("AgendaFailed", "AgendaProgress", "ApiError", "Client", "OperationProgress"),
     "shoal.connection": ("NotConnected", "ShoalError"),
+    "shoal.streams.client": ("Hatchery",),
+    "shoal.streams.component": ("Agent", "Component"),
+    "shoal.streams.link": ("HatcheryError",),
+    "shoal.streams.subscription": ("Message",),
     "shoal.worker": ("Cancelled", "Context", "PermanentFailure", "Worker"),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -6,6 +6,7 @@ from msgspec import Meta
 from shoal.config.base import Section
 
 MIB = 1 << 20
+LARGEST_BUFFER = 100_000
 
 
 class PeerConfig(Section):
@@ -39,7 +40,7 @@ class HatcheryConfig(Section):
     components_per_customer: Annotated[int, Meta(ge=1)] = 1000
     acknowledge_seconds: Annotated[float, Meta(gt=0, le=86_400)] = 10
     """After this, a message that is not acknowledged is delivered again."""
-    buffer_size: Annotated[int, Meta(ge=1, le=100_000)] = 1000
+    buffer_size: Annotated[int, Meta(ge=1, le=LARGEST_BUFFER)] = 1000
     """For a subscription that gives no bufferSize."""
     subscription_timeout_seconds: Annotated[int, Meta(ge=1)] = 31 * 86_400
     """For a subscription that gives no timeout."""

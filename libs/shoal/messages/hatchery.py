@@ -236,6 +236,8 @@ class ForwardedCall(Message):
     """A call for the replica that owns a stream."""
 
     call_id: str
+    term: str
+    """Only the owner that announced this term serves the call. If it is empty, the owner announces itself again."""
     customer_id: str
     id: str
     """The stream or subscription."""
@@ -261,9 +263,10 @@ class CallAnswered(Message):
 
 
 class CallsTakenOver(Message):
-    """A partition of the calls topic has a new owner, which will not see the calls that were sent before."""
+    """A partition of the calls topic has a new owner. Calls that await another are to be sent again."""
 
     partition: int
+    term: str
 
 
 class StreamMessage(Message):

@@ -100,6 +100,7 @@ COMMANDS = _inbox(
         internal.ResultLookedUp,
         internal.RememberResult,
         internal.SpreadCatalogEntry,
+        internal.CheckEntryUnused,
         internal.Configure,
     ),
 )

@@ -47,6 +47,7 @@ class Gate:
         """For a long call: the block is interrupted, and the call ended, once its token no longer means the same."""
         caller, token = await self.caller(call), token_from(metadata(call, "authorization"))
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def recheck() -> None:
             nonlocal timer
@@ -68,7 +69,7 @@ class Gate:
 
 
 def metadata(call: Call, name: str) -> str:
-    for key, value in call.invocation_metadata() or ():  # type: ignore[misc]
+    for key, value in call.invocation_metadata() or ():
         if key == name:
             return str(value)
     return ""

@@ -16,8 +16,9 @@ LARGEST_CALL_BYTES = 64 << 20
 _OPTIONS = (
     ("grpc.max_receive_message_length", LARGEST_CALL_BYTES),
     ("grpc.so_reuseport", 0),  # or a second hatchery would silently share the port
-    ("grpc.keepalive_time_ms", 5000),  # finds the clients that vanish without closing
-    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.keepalive_time_ms", 2000),  # finds the clients that vanish without closing
+    ("grpc.keepalive_timeout_ms", 5000),
+    ("grpc.http2.ping_timeout_ms", 5000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.keepalive_permit_without_calls", 0),
     ("grpc.http2.max_ping_strikes", 0),

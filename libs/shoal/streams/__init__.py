@@ -1,0 +1,1 @@
+"""Publishing, subscribing and running agents, from Python."""

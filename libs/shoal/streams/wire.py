@@ -1,0 +1,15 @@
+"""What the hatchery and its clients agree on beyond the protos."""
+
+from typing import Any
+
+import msgspec
+
+CUSTOMER_METADATA = "shoal-customer"
+"""Names the customer that a call acts for, percent-encoded."""
+
+
+def as_bytes(data: Any) -> bytes:
+    """Bytes stay as they are, text becomes UTF-8, and anything else JSON."""
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    return data.encode() if isinstance(data, str) else msgspec.json.encode(data)

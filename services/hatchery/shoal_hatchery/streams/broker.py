@@ -1,0 +1,168 @@
+"""Every call that streams make to Kafka. A call that the broker does not answer raises KafkaUnavailable."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.cimpl import NewTopic
+from tenacity import AsyncRetrying, retry, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from shoal.config.hatchery import HatcheryConfig
+from shoal.kafka.cluster import Cluster, take
+from shoal.kafka.outbox import KafkaUnavailable
+from shoal.messages.topics import LAYOUT, STREAM
+from shoal.stubs.scynet_pb2 import DataMessage
+from shoal_hatchery.streams.records import ENTRY_BYTES, PARTITION_SHIFT, Entry, decode
+
+logger = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 10
+READERS, ADMINS = 4, 4
+_PATIENCE = stop_after_delay(PATIENCE_SECONDS)
+
+
+class Broker:
+    def __init__(self, config: HatcheryConfig, cluster: Cluster) -> None:
+        self._config, self._cluster = config, cluster
+        self._readers, self._of_thread = ThreadPoolExecutor(READERS, "stream reader"), threading.local()
+        # Clients are made when first needed, so that a hatchery without streams starts fast and stays idle.
+        self._admin_number = cache(lambda _: cluster.admin())
+        self.producer = cache(
+            lambda: cluster.producer(
+                enable_gapless_guarantee=False,  # a failed publish is its caller's to repeat
+                message_timeout_ms=2 * PATIENCE_SECONDS * 1000,
+                linger_ms=0.2,
+                queue_buffering_max_messages=0,
+                queue_buffering_max_kbytes=2**31 - 1,
+            )
+        )
+
+    def _admin(self, name: str) -> AdminClient:
+        """A broker serves one connection's requests one at a time."""
+        return self._admin_number(hash(name) % ADMINS)
+
+    async def open_topic(self, topic: str, partitions: int) -> list[int]:
+        """Create it if need be, and give each partition's next offset."""
+        try:
+            await asyncio.to_thread(self._create, topic, partitions)
+        except KafkaException as error:
+            logger.warning("cannot open topic %s: %s", topic, error.args[0].str())
+            raise KafkaUnavailable from None
+        again = AsyncRetrying(  # a new topic's leaders are named a moment before they serve
+            retry=retry_if_exception_type(KafkaUnavailable), wait=wait_fixed(0.05), stop=_PATIENCE, reraise=True
+        )
+        return await again(self.offsets, topic, partitions, OffsetSpec.latest())
+
+    def _create(self, topic: str, partitions: int) -> None:
+        found = self.producer().list_topics(self._cluster.name(LAYOUT), timeout=PATIENCE_SECONDS)
+        replicas = self._cluster.config.replication_factor or min(3, len(found.brokers))
+        retention_ms = self._config.stream_retention_seconds * 1000
+        settings = STREAM.settings | {
+            "message.timestamp.type": "CreateTime",  # a seek finds a place in the publish order by it
+            "retention.ms": str(retention_ms),
+            "min.insync.replicas": str(min(2, replicas)),
+        }
+        wanted = NewTopic(topic, partitions, replicas, config=settings)
+        try:
+            self._admin(topic).create_topics([wanted], request_timeout=PATIENCE_SECONDS)[topic].result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise
+        for client in (self._admin(topic), self.producer()):
+            _learn_leaders(client, topic)
+
+    async def offsets(self, topic: str, partitions: int, where: OffsetSpec) -> list[int]:
+        """-1 for a partition that has nothing as late as a given time."""
+        wanted = {TopicPartition(topic, partition): where for partition in range(partitions)}
+        answers = self._admin(topic).list_offsets(wanted, request_timeout=PATIENCE_SECONDS)
+        found = dict(zip((place.partition for place in answers), await _results(answers.values()), strict=True))
+        return [found[partition].offset for partition in range(partitions)]
+
+    async def committed(self, group: str, topic: str, partitions: int) -> list[tuple[int, str]]:
+        """Each partition's offset, negative if it has none, and metadata."""
+        wanted = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in range(partitions)])
+        asked = self._admin(group).list_consumer_group_offsets([wanted], request_timeout=PATIENCE_SECONDS)
+        found = {place.partition: (place.offset, place.metadata or "") for place in await _places(asked.values())}
+        return [found[partition] for partition in range(partitions)]
+
+    async def commit(self, group: str, topic: str, commits: Sequence[tuple[int, str]]) -> None:
+        """The group has no members, so any client may."""
+        places = [TopicPartition(topic, partition, *commit) for partition, commit in enumerate(commits)]
+        wanted = [ConsumerGroupTopicPartitions(group, places)]
+        await _places(
+            self._admin(group).alter_consumer_group_offsets(wanted, request_timeout=PATIENCE_SECONDS).values()
+        )
+
+    async def read(self, topic: str, partition: int, start: int, end: int, most_bytes: int) -> tuple[list[Entry], int]:
+        """The messages from `start`, and the offset up to which those are all that there are."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._readers, self._read, topic, partition, start, end, most_bytes)
+
+    def _read(self, topic: str, partition: int, start: int, end: int, most_bytes: int) -> tuple[list[Entry], int]:
+        consumer, deadline = self._consumer(), time.monotonic() + PATIENCE_SECONDS
+        entries: list[Entry] = []
+        try:
+            _learn_leaders(consumer, topic)
+            consumer.assign([TopicPartition(topic, partition, start)])
+            while time.monotonic() < deadline:
+                for record in take(consumer, 0.5):
+                    if error := record.error():
+                        if error.code() == KafkaError._PARTITION_EOF:
+                            return entries, max(start, min(end, record.offset() or 0))
+                        raise KafkaException(error)
+                    if (offset := record.offset() or 0) >= end:
+                        return entries, end
+                    key, order, data = decode(record.value() or b"", record.timestamp()[1])
+                    name, place = (record.key() or b"").decode(errors="replace"), partition << PARTITION_SHIFT | offset
+                    message = DataMessage(data=data, index=str(place), key=key, partitionKey=name, partition=partition)
+                    entries.append((order, place, message, size := len(data) + len(name) + ENTRY_BYTES))
+                    if (most_bytes := most_bytes - size) <= 0 or offset + 1 == end:
+                        return entries, offset + 1
+        except KafkaException as error:
+            logger.warning("reading %s: %s", topic, error.args[0].str())
+        finally:
+            consumer.unassign()
+        raise KafkaUnavailable
+
+    def _consumer(self) -> Consumer:
+        if not hasattr(self._of_thread, "consumer"):
+            self._of_thread.consumer = self._cluster.consumer(
+                enable_partition_eof=True, fetch_wait_max_ms=5, queued_max_messages_kbytes=2048, fetch_max_bytes=2 << 20
+            )
+        consumer: Consumer = self._of_thread.consumer
+        return consumer
+
+
+@retry(retry=retry_if_exception_type(KafkaException), wait=wait_fixed(0.01), stop=_PATIENCE, reraise=True)
+def _learn_leaders(client: AdminClient | Producer | Consumer, topic: str) -> None:
+    """Left to itself, a client is slow to ask for them, and once told that a topic is unknown it asks no more."""
+    found = client.list_topics(topic, timeout=PATIENCE_SECONDS).topics[topic]
+    if found.error or any(partition.leader < 0 for partition in found.partitions.values()):
+        raise KafkaException(found.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+
+
+async def _results(futures: Iterable[Future[Any]]) -> list[Any]:
+    # Shielded, because the client's own thread fails if it finds a future cancelled.
+    results = await asyncio.shield(asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True))
+    for result in results:
+        if isinstance(result, KafkaException):
+            logger.debug("Kafka refused: %s", result)
+            raise KafkaUnavailable
+    return results
+
+
+async def _places(futures: Iterable[Future[Any]]) -> list[TopicPartition]:
+    (group,) = await _results(futures)
+    places: list[TopicPartition] = group.topic_partitions
+    for place in places:
+        if place.error:
+            logger.warning("the offsets of group %s: %s", group.group_id, place.error.str())
+            raise KafkaUnavailable
+    return places

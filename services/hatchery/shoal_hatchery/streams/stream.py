@@ -1,0 +1,194 @@
+"""A stream at its owner: publishing, and finding a place in the publish order."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import lru_cache
+
+from confluent_kafka import KafkaError, KafkaException, murmur2
+from confluent_kafka import Message as KafkaRecord
+from confluent_kafka.admin import OffsetSpec
+
+from shoal.kafka.outbox import BACKLOG_BYTES, KafkaUnavailable
+from shoal.messages.hatchery import StreamChanged
+from shoal.stubs.scynet_pb2 import DataMessage
+from shoal_hatchery.streams.broker import Broker
+from shoal_hatchery.streams.records import ENTRY_BYTES, OFFSET_MASK, PARTITION_SHIFT, Entry, encode
+
+SCAN_BYTES = 4 << 20
+Listener = Callable[[dict[int, list[Entry]]], None]
+"""Told of new messages by partition, once `ends` includes them. Messages of other writers are not among them."""
+
+
+class Writer:
+    """Collects the producer's reports on the event loop. A thread would fight it for the interpreter at each one."""
+
+    def __init__(self, broker: Broker) -> None:
+        self.backlog_bytes = 0
+        self._broker, self._busy = broker, set["Stream"]()
+        self._wanted = asyncio.Event()
+
+    def expect(self, stream: "Stream") -> None:
+        self._busy.add(stream)
+        self._wanted.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._wanted.wait()
+            quiet_turns = 0
+            while self._busy:
+                await asyncio.sleep(0.001 if quiet_turns < 100 else 0.02)
+                quiet_turns += 1
+                if self._broker.producer().poll(0):
+                    quiet_turns = 0
+                    self._busy = {stream for stream in self._busy if stream.settle()}
+            self._wanted.clear()
+
+
+class _Publish:
+    """One request's messages on their way to the broker."""
+
+    __slots__ = ("confirmed", "first_order", "has_failed", "messages", "offsets", "partitions", "sizes", "unreported")
+
+    def __init__(self, messages: list[DataMessage], first_order: int) -> None:
+        self.messages, self.first_order, self.unreported, self.has_failed = messages, first_order, 0, False
+        self.partitions: list[int] = []
+        self.sizes: list[int] = []
+        self.offsets: dict[int | None, deque[int]] = {}
+        self.confirmed = asyncio.get_running_loop().create_future()
+
+    def report(self, error: KafkaError | None, record: KafkaRecord) -> None:
+        self.unreported -= 1
+        if error:
+            self.has_failed = True
+        else:
+            self.offsets[record.partition()].append(record.offset() or 0)
+
+
+class Stream:
+    def __init__(self, row: StreamChanged, broker: Broker, writer: Writer, ends: list[int]) -> None:
+        self.row, self._broker, self._writer = row, broker, writer
+        self.ends = ends
+        """Each partition's next offset. No message before these is later in the order than one still to come."""
+        self.listeners: list[Listener] = []
+        self._under_way: deque[_Publish] = deque()
+        self._next_order = 0
+
+    def publish(self, messages: list[DataMessage]) -> asyncio.Future[list[str]]:
+        """Takes one or more, and gives their indexes once the broker has them all. It changes the messages."""
+        if self._writer.backlog_bytes > BACKLOG_BYTES:
+            raise KafkaUnavailable
+        order = max(self._next_order, time.time_ns())
+        self._next_order = order + len(messages)
+        publish = _Publish(messages, order)
+        produce, report, topic, count = self._broker.producer().produce, publish.report, self.row.topic, len(self.ends)
+        partitions, sizes = publish.partitions, publish.sizes
+        try:
+            for message in messages:
+                data, name = message.data, message.partitionKey
+                partition = _partition_of(name, count) if name else 0
+                value = encode(message.key, order, data)
+                produce(topic, value, name or None, partition, report, timestamp=order // 1_000_000)
+                partitions.append(partition)
+                sizes.append(len(data) + len(name) + ENTRY_BYTES)
+                order += 1
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError._FATAL:
+                self._writer.expect(self)  # its next poll raises, and ends the process
+            publish.has_failed = True
+        if not partitions:
+            raise KafkaUnavailable
+        publish.unreported = len(partitions)
+        publish.offsets = {partition: deque() for partition in set(partitions)}
+        self._under_way.append(publish)
+        self._writer.backlog_bytes += sum(sizes)
+        self._writer.expect(self)
+        return publish.confirmed
+
+    def settle(self) -> bool:
+        """Answer the publishes that are complete, oldest first. Says whether any is left."""
+        fresh: dict[int, list[Entry]] = {}
+        while self._under_way and not self._under_way[0].unreported:
+            publish = self._under_way.popleft()
+            self._writer.backlog_bytes -= sum(publish.sizes)
+            for partition, offsets in publish.offsets.items():
+                if offsets and partition is not None:
+                    self.ends[partition] = max(self.ends[partition], offsets[-1] + 1)
+                    fresh.setdefault(partition, [])
+            indexes = None if publish.has_failed else _index(publish, fresh)
+            if publish.confirmed.done():
+                continue
+            if indexes is None:
+                publish.confirmed.set_exception(KafkaUnavailable())
+            else:
+                publish.confirmed.set_result(indexes)
+        if fresh:
+            self._tell(fresh)
+        return bool(self._under_way)
+
+    async def look_for_others(self) -> None:
+        """Learn of records that an earlier owner, or another Kafka client, has written."""
+        if not self._under_way:
+            order = self._next_order
+            ends = await self._broker.offsets(self.row.topic, len(self.ends), OffsetSpec.latest())
+            if order == self._next_order and ends != self.ends:
+                self.ends = list(map(max, ends, self.ends))
+                self._tell({})
+
+    def _tell(self, fresh: dict[int, list[Entry]]) -> None:
+        for listener in self.listeners:
+            listener(fresh)
+
+    async def offsets_at_place(self, place: int) -> list[int]:
+        """Where each partition is when that message is next."""
+        partition, offset = place >> PARTITION_SHIFT, place & OFFSET_MASK
+        entry = await self._first(partition, offset, offset + 1, lambda _: True)
+        if entry is None:  # it has expired
+            return await self._broker.offsets(self.row.topic, len(self.ends), OffsetSpec.earliest())
+        return await self._offsets_at(entry)
+
+    async def offsets_at_key(self, key: int) -> list[int]:
+        """Keys come in any order, so this reads from the start."""
+        ends = list(self.ends)
+        firsts = [await self._first(each, 0, end, lambda entry: entry[2].key >= key) for each, end in enumerate(ends)]
+        first = min(filter(None, firsts), key=lambda entry: entry[0], default=None)
+        return await self._offsets_at(first) if first else ends
+
+    async def _offsets_at(self, target: Entry) -> list[int]:
+        ends, order = list(self.ends), target[0]
+        near = await self._broker.offsets(self.row.topic, len(ends), OffsetSpec.for_timestamp(order // 1_000_000))
+        offsets = []
+        for partition, (start, end) in enumerate(zip(near, ends, strict=True)):
+            if partition == target[1] >> PARTITION_SHIFT:
+                found: Entry | None = target
+            else:
+                found = await self._first(partition, end if start < 0 else start, end, lambda entry: entry[0] > order)
+            offsets.append(found[1] & OFFSET_MASK if found else end)
+        return offsets
+
+    async def _first(self, partition: int, start: int, end: int, fits: Callable[[Entry], bool]) -> Entry | None:
+        while start < end:
+            entries, start = await self._broker.read(self.row.topic, partition, start, end, SCAN_BYTES)
+            if found := next(filter(fits, entries), None):
+                return found
+        return None
+
+
+def _index(publish: _Publish, fresh: dict[int, list[Entry]]) -> list[str]:
+    """Make the published messages ready for delivery."""
+    indexes, offsets, order = [], publish.offsets, publish.first_order
+
+    for message, partition, size in zip(publish.messages, publish.partitions, publish.sizes, strict=True):
+        place = partition << PARTITION_SHIFT | offsets[partition].popleft()
+        message.index = index = str(place)
+        message.partition, message.redelivary = partition, False
+        fresh[partition].append((order, place, message, size))
+        indexes.append(index)
+        order += 1
+    return indexes
+
+
+@lru_cache(4096)
+def _partition_of(name: str, partitions: int) -> int:
+    return murmur2(name.encode(), partitions)
