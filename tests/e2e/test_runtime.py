@@ -135,6 +135,22 @@ def test_a_fenced_owner_cannot_checkpoint_and_rejoins(cluster, start, monkeypatc
     wait_for(cluster, ("a", 1), ("a", 2))
 
 
+def test_a_static_member_that_is_fenced_joins_anew(cluster, start, caplog):
+    start()
+    group = f"{cluster.config.prefix}.tally"
+    twin = cluster.consumer(
+        group_id=group,
+        group_instance_id="tally-only",
+        group_protocol="classic",
+        partition_assignment_strategy="cooperative-sticky",
+    )
+    twin.subscribe([cluster.name(COMMANDS)])
+    eventually(lambda: "rejoining the group" in caplog.text)
+    twin.close()
+    write_messages(cluster, COMMANDS, order("a"))
+    wait_for(cluster, ("a", 1))
+
+
 def test_an_output_that_the_broker_refuses_leaves_no_gap(cluster, start, caplog):
     start()
     set_topic(cluster, AGENDAS.events, "max.message.bytes", "1000")

@@ -233,5 +233,13 @@ def take(consumer: Consumer, timeout_seconds: float, at_most: int = 500) -> list
     return [] if first is None else [first, *consumer.consume(at_most - 1, 0)]
 
 
+def tolerate(error: KafkaError, topic_name: str) -> None:
+    """Log an error that a consumer gets over by itself, and raise one that has ended it."""
+    # One that arrives in place of a record has lost its `fatal` flag.
+    if error.fatal() or error.code() in (KafkaError._FATAL, KafkaError.FENCED_INSTANCE_ID):
+        raise KafkaException(error)
+    logger.warning("reading %s: %s", topic_name, error.str())
+
+
 def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key if key.endswith("_cb") else key.replace("_", "."): value for key, value in settings.items()}

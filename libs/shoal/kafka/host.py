@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka import Message as KafkaRecord
 
 from shoal.config import Config
 from shoal.core import Core
-from shoal.kafka.cluster import Cluster, take, until_kafka_answers
+from shoal.kafka.cluster import Cluster, take, tolerate, until_kafka_answers
 from shoal.kafka.log import KafkaLog
 from shoal.kafka.owner import Owner, Record, Rewind
 from shoal.kafka.store import Store
@@ -143,9 +143,7 @@ class Host:
         rewound = set()
         for record in records:
             if error := record.error():
-                if error.fatal() or error.code() == KafkaError.FENCED_INSTANCE_ID:
-                    raise KafkaException(error)
-                logger.warning("reading %s: %s", self._inbox, error.str())
+                tolerate(error, self._inbox)
                 continue
             partition = record.partition() or 0
             if partition in rewound or (held := self._held.get(partition)) is None:

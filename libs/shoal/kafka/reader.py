@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
+from confluent_kafka import IsolationLevel, TopicPartition
 from confluent_kafka import Message as KafkaRecord
 from confluent_kafka.admin import OffsetSpec
 
-from shoal.kafka.cluster import Cluster, take, until_kafka_answers
+from shoal.kafka.cluster import Cluster, take, tolerate, until_kafka_answers
 from shoal.kafka.codec import Undecodable, codec_for
 from shoal.kafka.marks import Marks, advance
 from shoal.kafka.outbox import KafkaUnavailable
@@ -59,25 +59,29 @@ class Reader:
         self.cursors = dict(cursors)
         self._moved.set()
         loop, stop, room = asyncio.get_running_loop(), threading.Event(), threading.Semaphore(RUNS_AHEAD)
-        runs: asyncio.Queue[list[KafkaRecord]] = asyncio.Queue()
+        runs: asyncio.Queue[list[KafkaRecord] | Exception] = asyncio.Queue()
         consumer = self._cluster.consumer()
         name = self._cluster.name(self._topic)
         consumer.assign([TopicPartition(name, partition, at.next_offset) for partition, at in cursors.items()])
 
         def poll() -> None:
-            while not stop.is_set():
-                if room.acquire(timeout=0.25):
-                    if records := take(consumer, 0.25, 200):
-                        loop.call_soon_threadsafe(runs.put_nowait, records)
-                    else:
-                        room.release()
+            try:
+                while not stop.is_set():
+                    if room.acquire(timeout=0.25):
+                        if records := take(consumer, 0.25, 200):
+                            loop.call_soon_threadsafe(runs.put_nowait, records)
+                        else:
+                            room.release()
+            except Exception as error:  # left on this thread, it would stall the reader without a word
+                loop.call_soon_threadsafe(runs.put_nowait, error)
             consumer.close()
 
         poller = threading.Thread(target=poll, name=f"read {name}", daemon=True)
         poller.start()
         try:
             while True:
-                records = await runs.get()
+                if isinstance(records := await runs.get(), Exception):
+                    raise records
                 await self.flowing.wait()
                 room.release()
                 for record in records:
@@ -89,9 +93,7 @@ class Reader:
 
     def _take(self, record: KafkaRecord) -> None:
         if error := record.error():
-            if error.fatal():
-                raise KafkaException(error)
-            logger.warning("reading %s: %s", self._topic.name, error.str())
+            tolerate(error, self._topic.name)
             return
         partition = record.partition() or 0
         cursor = self.cursors[partition]
