@@ -1,13 +1,16 @@
 """A service's owners, and all that can happen to them."""
 
+from functools import partial
+
 from tests.simulation.log import Fenced
 from tests.simulation.replica import Replica
 
 
 class Owners:
-    def __init__(self, broker, chance, core_type, greeting=()):
-        self._broker, self._chance, self.core_type, self._greeting = broker, chance, core_type, greeting
-        self.current = [Replica(broker, core_type, partition, greeting) for partition in range(broker.partitions)]
+    def __init__(self, broker, chance, core_type, greeting=(), expected_throws=()):
+        self._chance, self.core_type = chance, core_type
+        self._replica = partial(Replica, broker, greeting=greeting, expected_throws=expected_throws)
+        self.current = [self._replica(core_type, partition) for partition in range(broker.partitions)]
         self._old = []
         self.on_crash = lambda partition: None
 
@@ -26,7 +29,7 @@ class Owners:
                         self.crash(replica)
                         break
             except Fenced:
-                self._old.remove(replica)
+                self._old = [each for each in self._old if each is not replica]
 
     def _actions(self, replica):
         chance, log = self._chance, replica.log
@@ -49,9 +52,7 @@ class Owners:
         elif chance.random() < 0.5:
             old.log.deliver(chance)
         store, skew_ms = None if moves else old.store, chance.choice([0, -3_600_000, 86_400_000])
-        self.current[old.partition] = Replica(
-            self._broker, self.core_type, old.partition, self._greeting, store, skew_ms
-        )
+        self.current[old.partition] = self._replica(self.core_type, old.partition, store=store, skew_ms=skew_ms)
         self.on_crash(old.partition)
 
     def upgrade(self, core_type):

@@ -33,16 +33,19 @@ class NextScheduler(Scheduler):
 
 
 class Pipelines:
+    core_type = Scheduler
+    expected_throws = ()
+
     def __init__(self, seed):
         self.chance = chance = Random(seed)
         self.broker = Broker(chance.choice([1, 1, 2, 3]))
-        self.schedulers = Owners(self.broker, chance, Scheduler, [SETTINGS])
+        self.schedulers = Owners(self.broker, chance, self.core_type, [SETTINGS], self.expected_throws)
         self.observer = Observer(self.broker)
         self.observer.on_event = self._check_event
         self.runners, self._runner_count = [], 0
         self.agendas = {}
         self.limit = chance.choice([None, 1, 2, 3])
-        self.is_mended = self.is_upgraded = False
+        self.is_mended = self.may_rerun = self.is_upgraded = False
         self._crash_chance = chance.choice([0.01, 0.03, 0.06]) / self.broker.partitions
         self._upgrades = chance.random() < 0.2
 
@@ -53,7 +56,7 @@ class Pipelines:
             self._break_something()
             self._step(self.chance.choice([1, 10, 100, 400]), self._crash_chance)
         self._wait_for_all()
-        self.is_mended = True
+        self.is_mended = self.may_rerun = True
         for agenda_id in self.agendas:
             self._rerun(agenda_id)
         for _ in range(20):
@@ -81,9 +84,7 @@ class Pipelines:
     def _act(self):
         chance, roll = self.chance, self.chance.random() if self.agendas else 0
         if roll < 0.04:
-            self.agendas[f"agenda{len(self.agendas)}"] = random_agenda(
-                chance, chance.choice("ab"), chance.random() < 0.5
-            )
+            self.agendas[f"agenda{len(self.agendas)}"] = self._new_agenda()
             agenda_id = list(self.agendas)[-1]
         else:
             agenda_id = chance.choice(list(self.agendas))
@@ -92,6 +93,9 @@ class Pipelines:
         elif roll < 0.1:
             verb = chance.choice([commands.PauseAgenda, commands.ResumeAgenda] * 2 + [commands.CancelAgenda])
             self._send(verb(agenda_id, self.agendas[agenda_id]["customerId"]))
+
+    def _new_agenda(self):
+        return random_agenda(self.chance, self.chance.choice("ab"), breaks=self.chance.random() < 0.5)
 
     def _rerun(self, agenda_id):
         seen = self.observer.find(agenda_id)
@@ -127,13 +131,16 @@ class Pipelines:
         # A new version replays the last moment in its own way, and may grant a slot that the old one had granted.
         assert self.is_upgraded or not self.limit or len(running) <= self.limit, "the limit was exceeded"
 
-    def _wait_for_all(self):
+    def _finish_all(self):
         for agenda_id, agenda in self.agendas.items():
             self._send(commands.ResumeAgenda(agenda_id, agenda["customerId"]))
         self.schedulers.settle()
         self._until(lambda: not any(len(core.book.live) for core in self.schedulers.cores), "an agenda is stuck")
         self.schedulers.settle()
         self.observer.read()
+
+    def _wait_for_all(self):
+        self._finish_all()
         assert len(self.observer.agendas) == len(self.agendas), "an agenda was lost or doubled"
         for agenda_id, agenda in self.agendas.items():
             seen = self.observer.find(agenda_id)
@@ -150,14 +157,14 @@ class Pipelines:
     def _check_event(self, event):
         assert PASSWORD not in repr(event), "a secret was shown"
         known = self.observer.agendas.get(getattr(event, "progress_id", ""))
-        if self.is_mended or self.is_upgraded or known is None:
+        if self.may_rerun or self.is_upgraded or known is None:
             return
         if isinstance(event, events.AgendaChanged) and hasattr(known, "status"):
             assert known.status.state not in events.ENDED, "an agenda changed after its end"
         elif isinstance(event, events.OperationChanged) and (earlier := known.operations.get(event.number)):
             assert earlier.state in ("waiting", "running"), f"{event.name} changed after its end"
 
-    def _check_aftermath(self):
+    def _check_nothing_is_left(self):
         self._until(
             lambda: not any(len(core.slots._leases) for core in self.schedulers.cores), "a slot was never given back"
         )
@@ -167,6 +174,9 @@ class Pipelines:
             assert not core.attempts.flying
             assert not core.dispatch._queues
             assert not any(timer[0] in ("operation", "advance") for timer in core.context.timers._due_ms)
+
+    def _check_aftermath(self):
+        self._check_nothing_is_left()
         called = {call.delivery_id for _, call in Tail(self.broker, OARFISH_COMMANDS).read()}
         assert called >= {f"{key}-{run}" for key in self.observer.agendas for run in (1, 2)}, "a callback is missing"
         assert not [letter.reason for _, letter in Tail(self.broker, DEAD_LETTERS).read()]

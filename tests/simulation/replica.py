@@ -6,7 +6,8 @@ from tests.simulation.log import MemoryLog
 
 
 class Replica:
-    def __init__(self, broker, core_type, partition, greeting=(), store=None, skew_ms=0):
+    def __init__(self, broker, core_type, partition, greeting=(), store=None, skew_ms=0, expected_throws=()):
+        self._expected_throws = expected_throws
         self.broker, self.core_type, self.partition, self._skew_ms = broker, core_type, partition, skew_ms
         self.log = MemoryLog(broker, (core_type.NAME, partition))
         self.store = store or Store(":memory:")
@@ -38,11 +39,9 @@ class Replica:
             try:
                 self.owner.read(Record(offset, time_ms, value), self.broker.now_ms + self._skew_ms)
             except Rewind as rewind:
-                self.on_throw(rewind.__cause__)
+                if not isinstance(rewind.__cause__, self._expected_throws):
+                    raise rewind.__cause__ from None
                 self._restore()
-
-    def on_throw(self, error):
-        raise error
 
     def tick_if_due(self):
         self.owner.tick_if_due(self.broker.now_ms + self._skew_ms)

@@ -1,5 +1,6 @@
 """Each takes a seed, and has a `run` that raises if a guarantee is broken, and the `broker` that it ran on."""
 
 from tests.simulation.pipelines import Pipelines
+from tests.simulation.upheaval import Upheaval
 
-SCENARIOS = {"pipelines": Pipelines}
+SCENARIOS = {"pipelines": Pipelines, "upheaval": Upheaval}

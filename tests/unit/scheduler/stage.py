@@ -24,11 +24,14 @@ def group(name, *operations, **params):
 
 
 class Stage:
-    def __init__(self, partitions=1, window=1000, limits=None, restores=True, **settings):
+    def __init__(self, partitions=1, window=1000, limits=None, restores=True, expected_throws=(), **settings):
         self.broker, self._restores = Broker(partitions), restores
         self.observer, self._orders = Observer(self.broker), Tail(self.broker, TASKS["external"])
         greeting = [Configure(dump(Settings(limits or Limits(), SchedulerSettings(**settings))))]
-        self._first = [Replica(self.broker, Scheduler, each, greeting) for each in range(partitions)]
+        self._first = [
+            Replica(self.broker, Scheduler, each, greeting, expected_throws=expected_throws)
+            for each in range(partitions)
+        ]
         self.replicas, self._requests = list(self._first), count()
         self.runners, self.tasks, self.stops, self.offered = {}, {}, [], []
         self._settle()

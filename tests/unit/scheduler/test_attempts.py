@@ -8,7 +8,6 @@ from shoal.messages import commands, runners
 from shoal.messages.topics import DEAD_LETTERS, OARFISH_COMMANDS, WORKSPACES
 from shoal_scheduler.core.flow import Flow
 from tests.simulation.log import Tail
-from tests.simulation.replica import Replica
 from tests.unit.scheduler.stage import Stage, op
 
 
@@ -228,8 +227,7 @@ def test_a_step_that_throws_fails_its_own_agenda_and_leaves_nothing_behind(monke
         assert operation.output_json != '"poison"'
 
     monkeypatch.setattr(Flow, "conclude", throwing)
-    monkeypatch.setattr(Replica, "on_throw", lambda *_: None)
-    stage = Stage(restores=False)
+    stage = Stage(restores=False, expected_throws=AssertionError)
     stage.put("limit", "work", maximumRunning=1)
     stage.submit(op("a"), op("b", dependsOn="a"))
     stage.submit(op("c"), id="other")
