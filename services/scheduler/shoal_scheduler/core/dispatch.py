@@ -53,6 +53,10 @@ class Dispatch(Part):
     def serves(self, operation_type: str) -> bool:
         return operation_type in self._serving
 
+    def backlog(self) -> dict[str, int]:
+        """How many operations of each type wait for a runner. Another thread may ask."""
+        return {operation_type: len(queue) for operation_type, queue in self._queues.copy().items()}
+
     def version(self, operation_type: str, runner_id: str = "") -> str | None:
         """The handler's version: on that runner, or on all if they agree."""
         runners = [runner_id] if runner_id else self._serving.get(operation_type, [])

@@ -23,6 +23,9 @@ class Queue:
     def __bool__(self) -> bool:
         return bool(self._lanes)
 
+    def __len__(self) -> int:
+        return sum(map(len, list(self._lanes.values())))
+
     def __iter__(self) -> Iterator[Operation]:
         return (operation for key in sorted(self._lanes) for operation in self._lanes[key].values())
 
