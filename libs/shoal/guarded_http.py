@@ -57,7 +57,7 @@ def parse_url(text: str) -> URL:
         raise CallRefused(f"the URL is longer than {LONGEST_URL} characters")
     try:
         url = URL(text)
-        if url.scheme in ("http", "https") and url.host and url.port and text.isprintable():
+        if url.scheme in ("http", "https") and url.host and " " not in url.host and url.port and text.isprintable():
             return url
     except ValueError:
         pass

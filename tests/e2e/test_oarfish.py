@@ -10,7 +10,7 @@ from standardwebhooks import Webhook
 
 from shoal.messages.topics import AGENDAS, OARFISH, OARFISH_ANSWERS
 from tests.support.kafka import read_messages
-from tests.support.receiver import HANG, Receiver, envelope
+from tests.support.receiver import HANG, Receiver, envelope, write_certificate
 from tests.support.waiting import eventually
 
 CONFIG = """
@@ -26,8 +26,15 @@ drain_seconds = 120
 
 
 @pytest.fixture(scope="module")
-def system(start_module_shoal):
-    return start_module_shoal(CONFIG, ["oarfish", "scheduler", "agenda-api"])
+def trusted(tmp_path_factory):
+    return write_certificate(tmp_path_factory.mktemp("tls") / "trusted.pem")
+
+
+@pytest.fixture(scope="module")
+def system(start_module_shoal, trusted):
+    return start_module_shoal(
+        CONFIG, ["oarfish", "scheduler", "agenda-api"], environment={"SSL_CERT_FILE": str(trusted)}
+    )
 
 
 @pytest.fixture
@@ -125,6 +132,16 @@ def test_a_refusing_receiver_ends_failed_and_is_replayed_without_showing_its_pas
     assert receiver.calls[0].headers["authorization"].startswith("Basic")
     public = [read_messages(system.cluster, topic) for topic in (OARFISH.events, OARFISH_ANSWERS, AGENDAS.events)]
     assert "hunter2" not in f"{public} {failed} {system.logs()}"
+
+
+def test_https_is_spoken_only_to_a_trusted_certificate(system, acme, trusted, tmp_path, job):
+    with Receiver(trusted) as good, Receiver(write_certificate(tmp_path / "unknown.pem")) as bad:
+        for receiver in (good, bad):
+            subscribe(acme, job, f"{receiver.url}/done")
+        notify(acme, job)
+        good.wait_for("/done")
+        assert "is not trusted" in delivery_of(system, job, "failed")["error"]
+        assert bad.calls == []
 
 
 def test_retry_after_puts_off_the_next_try(system, acme, receiver, job):

@@ -81,7 +81,7 @@ def test_public_ipv6_and_mapped_allowed_addresses_pass():
 
 
 @pytest.mark.parametrize(
-    "url", ["", "ftp://host/", "//host", "http://", "http://host:99999", "http://[", "http://a\nb"]
+    "url", ["", "ftp://host/", "//host", "http://", "http://host:99999", "http://[", "http://a b", "http://a\nb"]
 )
 async def test_only_http_urls(url):
     assert "http://" in str(await StandIn().failure(url))

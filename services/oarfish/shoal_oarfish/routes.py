@@ -105,11 +105,12 @@ def _writer(caller: Caller) -> Caller:
 
 
 def _customers(caller: Caller, named: str) -> tuple[str, ...]:
-    if not caller.customer_ids:
+    own = tuple(sorted(filter(None, caller.customer_ids)))  # an empty id would stand for the operator
+    if not own:
         raise Refusal.of(403, "this token is tied to no customer")
     if named and not (caller.may_read(named) and named.isprintable()):
         raise Refusal.of(403, f"this token may not act for customer {named[:100]!r}")
-    return (named,) if named else tuple(sorted(caller.customer_ids))
+    return (named,) if named else own
 
 
 def _one_customer(caller: Caller, named: str) -> str:

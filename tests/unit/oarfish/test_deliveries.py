@@ -3,9 +3,11 @@ from itertools import pairwise
 import pytest
 
 from shoal.kafka.codec import codec_for
+from shoal.kafka.owner import Rewind
 from shoal.messages.oarfish import ConfigureOarfish, DeliveryRemoved, DeliveryTried, ReplayDelivery, ReplayFailed
 from shoal.messages.runners import CallbackWanted
 from shoal.messages.topics import OARFISH
+from shoal_oarfish.core.deliveries import Deliveries
 from shoal_oarfish.core.urls import shown_url
 from tests.unit.oarfish.world import DAY, MINUTE, SECOND, START_MS, URL
 
@@ -143,3 +145,13 @@ def test_credentials_reach_only_the_courier(world):
 )
 def test_shown_url(url, shown):
     assert shown_url(url) == shown
+
+
+def test_a_step_that_throws_fails_its_delivery_and_no_other(world, monkeypatch):
+    monkeypatch.setattr(Deliveries, "_backoff_ms", None)
+    world.tell(callback("broken"), callback("fine"))
+    with pytest.raises(Rewind):
+        world.tell(DeliveryTried("broken", 1, 500, 5, "no"), DeliveryTried("fine", 1, 200, 5))
+    for record in world.inbox[world.owner.restore() :]:
+        world.owner.read(record, 0)
+    assert {event.delivery_id: event.state for event in world.events} == {"broken": "failed", "fine": "delivered"}

@@ -4,6 +4,7 @@ import json
 from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -12,7 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from shoal.config import ConfigError, load_config
 from shoal.domain.problems import Refusal
 from shoal.guarded_http import CallFailed, Reply
+from shoal.kafka.outbox import KafkaUnavailable
 from shoal_oarfish.intake import Intake
+from shoal_oarfish.routes import create_app
 from shoal_oarfish.sns import Sns
 from tests.support.receiver import envelope
 
@@ -202,3 +205,16 @@ async def test_bad_input_is_named(cause, body):
 def test_bad_settings_are_named(settings, cause):
     with pytest.raises(ConfigError, match=cause):
         load_config(None, {"SHOAL_SETTINGS": json.dumps(settings)})
+
+
+async def test_sns_is_answered_200_only_once_kafka_has_the_status():
+    async def kafka_is_away(_):
+        raise KafkaUnavailable
+
+    rig = Rig()
+    transport = httpx.ASGITransport(create_app(None, rig.intake, rig, None, None))
+    async with httpx.AsyncClient(transport=transport, base_url="http://oarfish") as client:
+        assert (await client.post("/notify", json=signed())).status_code == 200
+        rig.store = kafka_is_away
+        assert (await client.post("/notify", json=signed())).status_code == 503
+    assert len(rig.stored) == 1
