@@ -5,6 +5,8 @@ from pathlib import Path
 
 import grpc
 
+from shoal.connection import NotConnected
+
 CA_FILE_VARIABLE = "SHOAL_HATCHERY_CA_FILE"
 TLS_PREFIX = "tls://"
 _OPTIONS = (
@@ -18,6 +20,8 @@ _OPTIONS = (
 
 def open_channel(address: str, ca_file: str | Path = "") -> grpc.aio.Channel:
     """It uses TLS if a CA file is named, here or in the environment, or if the address is tls://HOST:PORT."""
+    if address.startswith(("http://", "https://")):
+        raise NotConnected(f"the hatchery's address is HOST:PORT or {TLS_PREFIX}HOST:PORT, not {address}")
     ca_file = ca_file or os.environ.get(CA_FILE_VARIABLE, "")
     if ca_file or address.startswith(TLS_PREFIX):
         credentials = grpc.ssl_channel_credentials(Path(ca_file).read_bytes() if ca_file else None)
@@ -27,4 +31,7 @@ def open_channel(address: str, ca_file: str | Path = "") -> grpc.aio.Channel:
 
 def bearer(token: str) -> tuple[tuple[str, str], ...]:
     """A call's metadata."""
+    token = token.strip()  # one read from a file ends in a newline
+    if not token.isascii() or not token.isprintable():
+        raise NotConnected("the token has characters that no token has; copy it again")
     return (("authorization", f"Bearer {token}"),)

@@ -57,25 +57,26 @@ class Bench:
         check(self.most_running, slots)
 
     @contextlib.asynccontextmanager
-    async def backlog(self, customer_id: str, size: int, seconds: float) -> AsyncIterator[str]:
-        """That many jobs, cancelled on the way out. Gives their agenda's progress id."""
+    async def backlog(self, customer_id: str, size: int, seconds: float) -> AsyncIterator[None]:
+        """That many jobs, cancelled on the way out."""
         jobs = {"name": "jobs", "type": "hold", "params": {"forEach": [0] * size}, "payload": {"seconds": seconds}}
         reply = await self.shoal.call("POST", "/agenda", {"customerId": customer_id, "operations": [jobs]})
         progress_id = msgspec.json.decode(reply)["all"][0]["progressId"]
-        yield progress_id
-        if (await self.progress(progress_id))["state"] != "succeeded":
+        yield
+        if not await self._has_ended(progress_id, 0):
             await self.shoal.call("POST", f"/agenda/{progress_id}/cancel")
-        await self.shoal.call("GET", f"/progress/agenda/{progress_id}?wait=60")
+        check(await self._has_ended(progress_id, 60), True)
 
-    async def progress(self, progress_id: str) -> dict:
-        return msgspec.json.decode(await self.shoal.call("GET", f"/progress/agenda/{progress_id}"))["all"][0]
+    async def _has_ended(self, progress_id: str, wait_seconds: int) -> bool:
+        reply = await self.shoal.call("GET", f"/progress/agenda/{progress_id}?operations=false&wait={wait_seconds}")
+        return msgspec.json.decode(reply)["all"][0]["state"] in ("succeeded", "cancelled")
 
-    async def until_queued(self, progress_id: str, at_least: int) -> None:
+    async def until_waiting(self, count: int) -> None:
         async def has_them() -> bool:
-            operations = (await self.progress(progress_id))["operationProgress"]
-            return sum(bool(each.get("queue")) for each in operations) >= at_least
+            (queue,) = msgspec.json.decode(await self.shoal.call("GET", "/queues"))["all"]
+            return (queue["holding"], queue["waiting"]) == (1, count)
 
-        await eventually_async(has_them, every=0.25)
+        await eventually_async(has_them, 120, every=0.1)
 
     async def share(self, title: str, first: tuple[float, float], second: tuple[float, float], target: int) -> None:
         """Each customer is a weight and the length of its jobs."""
@@ -97,10 +98,10 @@ class Bench:
     async def behind(self, size: int) -> None:
         self.may_end.clear()
         veteran, newcomer = f"veteran-of-{size}", f"newcomer-after-{size}"
-        async with self.limit(1), self.backlog(veteran, size, 0) as long_queue:
-            await self.until_queued(long_queue, size - 1)
-            async with self.backlog(newcomer, 1, 0) as short_queue:
-                await self.until_queued(short_queue, 1)
+        async with self.limit(1), self.backlog(veteran, size, 0):
+            await self.until_waiting(size - 1)
+            async with self.backlog(newcomer, 1, 0):
+                await self.until_waiting(size)
                 self.may_end.set()
                 await eventually_async(lambda: len(self.holds) > min(HAND_ONS, size - 1))
                 holds = self.holds.copy()

@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,6 +32,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 ASYNC_CONCURRENCY = 256
 PLAIN_CONCURRENCY = 32
 MOST_CONCURRENCY = 100_000
+SIGNALS = (signal.SIGTERM, signal.SIGINT)
 STOP_SECONDS = 3
 """How long a worker that must go waits for its stopped functions, and then for the hatchery's last word."""
 
@@ -87,17 +89,18 @@ class Worker:
         """Serve until SIGTERM or SIGINT, then finish what is running. A second signal stops that too."""
 
         async def serve_until_signalled() -> None:
-            for number in (signal.SIGTERM, signal.SIGINT):
+            for number in SIGNALS:
                 asyncio.get_running_loop().add_signal_handler(number, self.stop)
             try:
                 await self.serve()
             finally:
                 if self._pool and not self._pool.drained.is_set():
                     # Python would wait for those functions, and their attempts are being run elsewhere.
-                    logger.error("exiting with functions that did not stop", exc_info=sys.exception())
+                    logger.error("%s; exiting with functions that did not stop", sys.exception() or "out of time")
                     sys.stdout.flush()
                     os._exit(1)
 
+        _keep_signals_from_forks()
         # Imports last, and tasks die young: the collector has little to find.
         gc.freeze()
         gc.set_threshold(10_000, 20, 20)
@@ -147,6 +150,20 @@ class Worker:
         if type(self.concurrency) is not int or not 1 <= self.concurrency <= MOST_CONCURRENCY:
             raise ShoalError(f"concurrency is a whole number from 1 to {MOST_CONCURRENCY:,}, not {self.concurrency!r}")
         return self.concurrency
+
+
+def _keep_signals_from_forks() -> None:
+    """A forked child shares the event loop's signal pipe, so a `multiprocessing` pool that ends its children with
+    SIGTERM would drain the worker, and leave them running."""
+
+    def in_child() -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        release()
+
+    hold, release = (partial(signal.pthread_sigmask, how, SIGNALS) for how in (signal.SIG_BLOCK, signal.SIG_UNBLOCK))
+    os.register_at_fork(before=hold, after_in_parent=release, after_in_child=in_child)
 
 
 async def _first(*awaited: asyncio.Task[None] | asyncio.Event, seconds: float | None = None) -> None:

@@ -1,6 +1,7 @@
 """The worker under test. TYPE_PREFIX gives a test types of its own, so that no other worker takes its work."""
 
 import asyncio
+import multiprocessing
 import os
 import time
 from pathlib import Path
@@ -22,6 +23,12 @@ async def inc(payload):
 @operation
 def echo(payload):
     return payload
+
+
+@operation
+def forking(payload):
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        return pool.map(abs, payload)
 
 
 @operation

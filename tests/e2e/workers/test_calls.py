@@ -7,6 +7,7 @@ from shoal import ShoalError, Worker
 from shoal.channel import bearer, open_channel
 from shoal.stubs.workers_pb2 import Hello, Progress, Reports, Result, ServedType
 from shoal.stubs.workers_pb2_grpc import WorkersStub
+from tests.e2e.workers import functions
 
 
 def hello(*types, **fields):
@@ -36,10 +37,19 @@ async def test_a_token_must_name_every_type(system, client, grant, complaint):
         await worker.serve()
 
 
+@pytest.mark.parametrize(
+    ("scheme", "token", "complaint"), [("", "“token”", "copy it again"), ("http://", "token", "is HOST:PORT")]
+)
+async def test_settings_that_can_never_work_are_not_retried(system, scheme, token, complaint):
+    worker = Worker(address=scheme + system.connection["hatchery"], token=token)
+    worker.operation("resize")(lambda payload: None)
+    with pytest.raises(ShoalError, match=complaint):
+        await worker.serve()
+
+
 def test_revoking_a_token_ends_its_worker_and_moves_its_work(scene, client):
-    names = ("inc", "echo", "flaky", "refuse", "unserialisable", "repeat", "tell", "hold")
-    token = client.tokens.create(operation_types=[scene.prefix + name for name in names])
-    revoked = scene.worker(token=token.token)
+    token = client.tokens.create(operation_types=[scene.prefix + name for name in functions.worker._handlers])
+    revoked = scene.worker(token=token.token + "\n")
     agenda = scene.hold()
     scene.until("began", revoked)
     client.tokens.revoke(token.id)

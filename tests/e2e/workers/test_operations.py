@@ -28,6 +28,11 @@ def test_async_and_plain_functions_feed_one_another(client):
     assert progress.outputs == {"op0": [{"n": n + 1} for n in range(1000)], "op1": {"n": 1000, "text": "naïve 🐟"}}
 
 
+def test_a_function_may_use_a_process_pool(client):
+    progress = run(client, {"type": "forking", "payload": [-1, 2]}, {"type": "forking", "payload": "@<op0.out>"})
+    assert progress.outputs == {"op0": [1, 2], "op1": [1, 2]}
+
+
 def test_an_exception_is_retried_with_the_same_key(client, tmp_path):
     progress = run(client, {"type": "flaky", "payload": {"keys": str(tmp_path / "keys")}})
     assert progress.outputs == {"op0": ["acme", progress.agenda_id, "op0"]}
