@@ -209,7 +209,7 @@ def test_each_service_runs_on_its_own_images_libraries_with_the_charts_settings(
 
         eventually(are_ready, 150, 0.3, httpx.TransportError)
         notification = {
-            "url": f"http://127.0.0.1:{oarfish}/",
+            "url": f"http://127.0.0.1:{oarfish}/notify",
             "headers": {"Authorization": f"Bearer {secret['token']}"},
         }
         operations = [

@@ -195,7 +195,8 @@ def _left_out(given: Json, path: str) -> Iterator[str]:
         if key in given and not _quantity(given[key]):
             yield f"{path}.{key}: {given[key]!r} is not a quantity"
     if _quantity(memory := given.get("memoryRequestCount", "")) and not _memory(memory):
-        yield f'{path}.memoryRequestCount: {memory!r} is in thousandths of a byte; set resources.memory = "{memory[:-1]}Mi" if that was meant'
+        advice = f"if {memory[:-1]}Mi was meant, set that as resources.memory"
+        yield f"{path}.memoryRequestCount: {memory!r} counts thousandths of a byte; {advice}"
 
 
 def _unknown(given: Json, kind: type[Struct], path: str) -> Iterator[str]:

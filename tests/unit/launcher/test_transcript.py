@@ -1,5 +1,6 @@
 import asyncio
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -37,7 +38,7 @@ def test_lines_are_the_same_however_the_stream_is_cut(seed):
     cuts = [0, *sorted(chance.choices(range(200), k=30)), len(stream)]
     lines = Lines(1000)
 
-    read = [line for start, end in zip(cuts, cuts[1:], strict=False) for line in lines.feed(stream[start:end])]
+    read = [line for start, end in pairwise(cuts) for line in lines.feed(stream[start:end])]
     assert read + lines.close() == stream.split(b"\n")
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from email.utils import mktime_tz, parsedate_tz
 
 from shoal.config import Config
 from shoal.guarded_http import CallFailed, CallRefused, GuardedClient
@@ -45,7 +44,9 @@ class Caller:
         redirect = "; redirects are not followed" if 300 <= reply.status < 400 else ""
         answer = f"{call.url.host} answered {reply.status}{redirect}"
         if is_passing(reply.status):
-            return transcript.failed(answer, "counted", _not_before(reply.headers.get("Retry-After", "")))
+            now = time.time()
+            not_before = now + min(reply.retry_after_seconds(now), LONGEST_RETRY_AFTER_SECONDS)
+            return transcript.failed(answer, "counted", carry=str(not_before))
         return transcript.failed(answer, "never")
 
     async def _heed_retry_after(self, task: Task) -> None:
@@ -53,14 +54,3 @@ class Caller:
         if wait_seconds > 0:
             self._runner.report(task, AttemptWaiting(task.attempt_id, "the server asked for a pause (Retry-After)"))
             await asyncio.sleep(min(wait_seconds, LONGEST_RETRY_AFTER_SECONDS))
-
-
-def _not_before(retry_after: str) -> str:
-    """The time that the header names, for the next attempt."""
-    now = time.time()
-    try:
-        date = parsedate_tz(retry_after)
-        moment = mktime_tz(date) if date else now + int(retry_after)
-    except (ValueError, OverflowError):
-        return ""
-    return str(min(moment, now + LONGEST_RETRY_AFTER_SECONDS))

@@ -1,0 +1,148 @@
+"""Pods through Shoal beside a bare client on the same API server; the gap between two pods; memory for 5,000."""
+
+import asyncio
+import json
+import time
+from contextlib import asynccontextmanager
+
+import aiohttp
+
+from tests.bench.figures import percentile, report, sized
+from tests.bench.usage import Usage
+from tests.kubernetes.containers import IDLE, INSTANT
+from tests.kubernetes.control_plane import own_cluster
+from tests.kubernetes.installation import Namespace, shoal_in
+from tests.kubernetes.node import NAME
+from tests.kubernetes.relay import Relay
+from tests.support.kafka import any_kafka
+from tests.support.submitted import submit
+from tests.support.waiting import eventually
+
+PODS, CHAIN, WATCHED, AT_ONCE = sized(500, 20), sized(40, 3), sized(5000, 50), 32
+ON_THE_NODE = {"spec": {"nodeName": NAME}}
+CONFIG = {
+    "launcher": {"kubernetes": {"maximum_pods": WATCHED, "pod": ON_THE_NODE}},
+    "handlers": {"instant": {"image": INSTANT}, "idle": {"image": IDLE}},
+}
+BARE_SPEC = ON_THE_NODE["spec"] | {
+    "restartPolicy": "Never",
+    "automountServiceAccountToken": False,
+    "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+    "containers": [
+        {
+            "name": "handler",
+            "image": INSTANT,
+            "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        }
+    ],
+}
+
+
+def main():
+    with any_kafka() as kafka, own_cluster() as kube:
+        with Namespace(kube) as namespace, Relay(kube) as relay, shoal_in(namespace, kafka, CONFIG, relay) as shoal:
+            through_shoal(shoal, namespace, count := PODS // 5)
+            report("the launcher's API calls for each pod", len(relay.calls) / count, at_most=5)
+        with Namespace(kube) as namespace, shoal_in(namespace, kafka, CONFIG) as shoal:
+            compare_rates(shoal, namespace)
+            gaps = asyncio.run(gaps_in_a_chain(shoal, namespace))
+            report("from a pod's end to the next one's creation, median", percentile(gaps, 50), "ms", at_most=100)
+            report("the same, 95th percentile", percentile(gaps, 95), "ms")
+            report(f"the launcher's memory with {WATCHED:,} pods running", memory_watching(shoal), "MB", at_most=300)
+
+
+def compare_rates(shoal, namespace):
+    pids = {process.log.stem: process.pid for process in namespace.kube.processes}
+    bare, ours = [], []
+    for round_ in range(sized(2, 1)):
+        bare.append(asyncio.run(through_bare_client(namespace, f"bare-{round_}")))
+        with Usage(pids | {"launcher": shoal.replica("pod-launcher").pid}) as usage:
+            ours.append(through_shoal(shoal, namespace, PODS))
+    bare_rate = report("a bare client: create, wait for the end, delete", bare, "pods/s")
+    rate = report("Shoal: from submission to recorded result", ours, "pods/s")
+    usage.report(PODS, "pod")
+    report("Shoal's share of the bare rate", 100 * rate / bare_rate, "%", at_least=50)
+
+
+def through_shoal(shoal, namespace, count):
+    began = time.perf_counter()
+    agenda = submit(shoal, "instant", count=count)
+    outputs = agenda.outputs()
+    seconds = time.perf_counter() - began
+    assert outputs == [{"done": True}] * count
+    eventually(lambda: not namespace.pods() and not namespace.call("GET", "secrets", limit=1)["items"], every=0.5)
+    return count / seconds
+
+
+@asynccontextmanager
+async def watching(namespace, see):
+    """Gives a session, while `see` gets each event on the namespace's pods."""
+    kube = namespace.kube
+    connector, path = aiohttp.TCPConnector(ssl=kube.tls), f"{namespace.path}/pods"
+    query = {"watch": "true", "resourceVersion": namespace.call("GET", "pods")["metadata"]["resourceVersion"]}
+
+    async def read(watch):
+        async for line in watch.content:
+            event = json.loads(line)
+            see(event["type"], event["object"])
+
+    async with (
+        aiohttp.ClientSession(kube.url, headers=kube.headers, connector=connector, raise_for_status=True) as session,
+        session.get(path, params=query) as watch,
+        asyncio.TaskGroup() as group,
+    ):
+        reader = group.create_task(read(watch))
+        yield session
+        reader.cancel()
+
+
+async def through_bare_client(namespace, prefix):
+    ended, slots = {f"{prefix}-{number}": asyncio.Event() for number in range(PODS)}, asyncio.Semaphore(AT_ONCE)
+
+    def see(_, pod):
+        if pod["status"]["phase"] == "Succeeded":
+            ended[pod["metadata"]["name"]].set()
+
+    async def call(method, path, body=None):
+        async with slots, session.request(method, f"{namespace.path}/{path}", json=body) as reply:
+            await reply.read()
+
+    async def one(name):
+        await call("POST", "pods", {"metadata": {"name": name}, "spec": BARE_SPEC})
+        await ended[name].wait()
+        await call("DELETE", f"pods/{name}")
+
+    async with watching(namespace, see) as session:
+        began = time.perf_counter()
+        await asyncio.gather(*map(one, ended))
+        return PODS / (time.perf_counter() - began)
+
+
+async def gaps_in_a_chain(shoal, namespace):
+    """As another watcher sees them."""
+    created, ended = {}, {}
+
+    def see(kind, pod):
+        number = int(pod["metadata"]["annotations"]["shoal/operation"])
+        (ended if pod["status"]["phase"] == "Succeeded" else created).setdefault(number, time.perf_counter())
+
+    operations = [
+        {"name": str(n), "type": "instant", "payload": {"after": f"@<{n - 1}.out>"} if n else {}}
+        for n in range(CHAIN + 1)
+    ]
+    async with watching(namespace, see):
+        progress = await asyncio.to_thread(shoal.run, {"customerId": "acme", "operations": operations})
+    assert progress["processingStateMessage"] == "succeeded"
+    return [1000 * (created[number + 1] - ended[number]) for number in range(CHAIN)]
+
+
+def memory_watching(shoal):
+    agenda = submit(shoal, "idle", count=WATCHED)
+
+    def all_run():
+        return sum(each["processingState"] == "EXECUTING" for each in agenda.progress()["operationProgress"]) == WATCHED
+
+    with Usage({"launcher": shoal.replica("pod-launcher").pid}) as usage:
+        eventually(all_run, 900, 2)
+    shoal.kill("pod-launcher")
+    return usage.peak_megabytes["launcher"]
