@@ -20,6 +20,8 @@ from shoal.kafka.log import KafkaLog
 from shoal.kafka.owner import Owner, Record, Rewind
 from shoal.kafka.store import Store
 from shoal.messages.base import Message
+from shoal.telemetry.inbox import REJOINS, count_batch
+from shoal.telemetry.metrics import gauge
 
 logger = logging.getLogger(__name__)
 
@@ -64,6 +66,7 @@ class Host:
         self._inbox = cluster.name(core_type.INBOX)
         self._held: dict[int, _Held] = {}
         self._joined = False
+        gauge("shoal_inbox_partitions_owned", "Inbox partitions that this replica owns", lambda: len(self._held))
 
     @property
     def ready(self) -> bool:
@@ -72,6 +75,11 @@ class Host:
     @property
     def partitions(self) -> list[int]:
         return sorted(self._held)
+
+    @property
+    def cores(self) -> list[Any]:
+        """For measuring only: they are changing on the host's thread."""
+        return [held.owner.core for held in list(self._held.values()) if held.replays_until is None]
 
     def run(self, stop: threading.Event) -> None:
         """Blocks until told to stop. Give it a thread, or a process, of its own."""
@@ -87,6 +95,7 @@ class Host:
                 except KafkaException as error:
                     # Fenced, or an output failed. Either way the truth is in the checkpoint, not in memory.
                     logger.warning("rejoining the group: %s", error)
+                    REJOINS.inc()
                     stop.wait(0.2)
 
     def _take_part(self, stop: threading.Event) -> None:
@@ -155,6 +164,8 @@ class Host:
                 if self._effects:
                     self._effects.drop(partition)
                 consumer.seek(TopicPartition(self._inbox, partition, self._restore(consumer, held)))
+        if records and not records[0].error():
+            count_batch(len(records), records[0].timestamp()[1])
 
     def _tend(self, held: _Held) -> int:
         """Do what is due for a partition, and say how long it can be left."""

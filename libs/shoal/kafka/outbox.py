@@ -14,6 +14,7 @@ from shoal.kafka.codec import codec_for, split
 from shoal.kafka.outage import Outage
 from shoal.messages.base import Message
 from shoal.messages.topics import Topic
+from shoal.telemetry.metrics import gauge
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,11 @@ class Outbox:
         self._closed = False
         self._poller = threading.Thread(target=self._poll, name="outbox", daemon=True)
         self._poller.start()
+        gauge(
+            "shoal_outbox_bytes",
+            "Sent to Kafka and not yet confirmed",
+            lambda: self._sent_bytes - self._confirmed_bytes,
+        )
 
     @property
     def congested(self) -> bool:

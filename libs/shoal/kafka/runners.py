@@ -26,6 +26,8 @@ from shoal.messages.runners import (
     Task,
 )
 from shoal.messages.topics import COMMANDS, LOGS, TASKS
+from shoal.telemetry.attempts import AttemptRecords, End, end_of
+from shoal.telemetry.metrics import gauge
 
 
 class Executor(Protocol):
@@ -48,6 +50,7 @@ class Runner:
         self.active: dict[str, Task] = {}
         self._runners, self._outbox = runners, runners.outbox
         self._has_declined = False
+        self.records = AttemptRecords(runner_id)
 
     def report(self, task: Task, report: Report) -> None:
         """Say that an attempt has started, is waiting, or has progressed."""
@@ -55,23 +58,25 @@ class Runner:
 
     def finish(self, task: Task, outcome: Outcome) -> None:
         self.report(task, outcome)
-        self.forget(task)
+        self.forget(task, end_of(outcome))
 
     async def finish_durably(self, task: Task, outcome: Outcome) -> None:
         """Return once the broker has the outcome, so that the evidence for it can be removed."""
         confirmed = self._outbox.confirmation(COMMANDS, task.partition, outcome)
-        self.forget(task)
+        self.forget(task, end_of(outcome))
         await confirmed
 
-    def forget(self, task: Task) -> None:
+    def forget(self, task: Task, end: End = "forwarded") -> None:
         """Free the slot of an attempt whose outcome is reported some other way."""
         self.active.pop(task.attempt_id, None)
+        self.records.end(task, end)
         if self._has_declined:  # the partitions that were turned away are waiting to hear of room
             self._has_declined = False
             self._runners.announce(self)
 
     def decline(self, task: Task) -> None:
         self.active.pop(task.attempt_id, None)
+        self.records.end(task, "declined")
         self._has_declined = True
         self.report(task, AttemptDeclined(task.attempt_id, self.id))
 
@@ -101,8 +106,8 @@ class Runner:
         elif len(self.active) >= self.window:
             self.decline(order)
         else:
-            self.active[order.attempt_id] = order
-            self.executor.start(order)
+            task = self.active[order.attempt_id] = self.records.begin(order)
+            self.executor.start(task)
 
 
 class Runners:
@@ -116,6 +121,8 @@ class Runners:
         self._runners: dict[str, Runner] = {}
         self._heard = time.monotonic()
         self.listening = asyncio.Event()
+        gauge("shoal_runners", "Pools and workers that take attempts here", lambda: len(self._runners))
+        gauge("shoal_attempts_active", "Attempts that runners hold", self._count_active)
 
     @property
     def silence_seconds(self) -> float:
@@ -132,6 +139,7 @@ class Runners:
     def remove(self, runner: Runner, work_stopped: bool = False) -> None:
         """Its attempts are offered to others, to adopt or to report lost."""
         if self._runners.pop(runner.id, None):
+            runner.records.abandon()
             for partition in range(self._cluster.partitions):
                 self.outbox.send(COMMANDS, partition, RunnerLeft(runner.id, work_stopped))
 
@@ -148,6 +156,9 @@ class Runners:
             group.create_task(self._reader.run({self._partition: end}))
             group.create_task(self._beat())
             group.create_task(self._stop_when_cut_off())
+
+    def _count_active(self) -> int:
+        return sum(len(runner.active) for runner in list(self._runners.values()))
 
     def _heartbeat(self, runner: Runner) -> RunnerAlive:
         return RunnerAlive(runner.id, self._service, runner.types, runner.window, self._partition)

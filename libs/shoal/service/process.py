@@ -24,6 +24,8 @@ from shoal.messages.base import ServiceStatus
 from shoal.messages.topics import STATUS
 from shoal.service.health import serve_health
 from shoal.service.logs import set_up_logging
+from shoal.telemetry.metrics import gauge, gauges
+from shoal.telemetry.tracing import tracer
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +48,7 @@ class Service:
         self._tasks: list[asyncio.Task[None]] = []
         self._hosts: list[tuple[Host, asyncio.Task[None]]] = []
         self._stop_hosts = threading.Event()
+        gauge("shoal_inbox_partitions", "Partitions of each inbox", lambda: cluster.partitions)
 
     @property
     def ready(self) -> bool:
@@ -72,7 +75,7 @@ class Service:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, *(task for _, task in self._hosts), return_exceptions=True)
-        await self.outbox.close()
+        await asyncio.gather(self.outbox.close(), asyncio.to_thread(tracer.flush))
 
     async def _report_status(self) -> None:
         instance = self.config.instance or f"{socket.gethostname()}-{os.getpid()}"
@@ -93,6 +96,9 @@ def serve(name: str, main: Callable[[Service], Awaitable[None]], config: Config)
     def is_alive() -> bool:
         return not any(service.ready and time.monotonic() - service.last_turn > STUCK_SECONDS for service in running)
 
+    def is_ready() -> bool:
+        return any(service.ready for service in running)
+
     async def run(cluster: Cluster) -> None:
         running.append(service := Service(name, config, cluster))
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -105,8 +111,10 @@ def serve(name: str, main: Callable[[Service], Awaitable[None]], config: Config)
 
     try:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # there is nothing to drain before the broker has answered
+        tracer.start(name, config.telemetry)
+        gauges("shoal_ready", "Whether this replica is ready", "service", lambda: {name: is_ready()})
         if config.health_port:
-            serve_health(config.host, config.health_port, is_alive, lambda: any(each.ready for each in running))
+            serve_health(config.host, config.health_port, is_alive, is_ready)
         uvloop.run(run(Cluster.connect(config.kafka)))
     except Exception as error:
         _crash(error)
