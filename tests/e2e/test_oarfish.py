@@ -193,6 +193,7 @@ def test_every_route_is_closed_to_whoever_is_not_the_customer(system, acme, glob
         ("get", "/status/{jobId}"): 200,
         ("get", "/triggers"): 200,
         ("get", "/secret"): 403,
+        ("get", "/metrics"): 403,
     }
     paths = acme.get("/openapi.json").json()["paths"]
     assert {(method, path) for path in paths for method in paths[path]} == routes.keys()

@@ -16,6 +16,7 @@ from shoal.kafka.outbox import KafkaUnavailable, Outbox
 from shoal.messages.base import Tick
 from shoal.messages.oarfish import DeliveryTried
 from shoal.messages.topics import OARFISH_COMMANDS
+from shoal.telemetry.tracing import Span, tracer
 from shoal_oarfish.core import Post
 from shoal_oarfish.lanes import Lanes
 from shoal_oarfish.signing import Signer
@@ -89,11 +90,13 @@ class Courier:
     async def _try(self, errand: _Errand) -> None:
         post, started = errand.post, time.monotonic()
         status, error, wait_ms = 0, "", 0
+        about: dict[str, str | int] = {"shoal.delivery_id": post.delivery_id, "shoal.try": post.number}
+        span = tracer.begin("webhook", post.traceparent, about) if post.traceparent else Span("")
         try:
             body = post.body_json.encode()
             headers = self._signer.headers(post.customer_id, post.delivery_id, int(time.time()), body)
-            if post.traceparent:
-                headers["traceparent"] = post.traceparent
+            if span.traceparent:
+                headers["traceparent"] = span.traceparent
             reply = await self._client.request(
                 "POST",
                 errand.url,
@@ -112,6 +115,7 @@ class Courier:
             error = f"the POST could not be made: {type(fault).__name__}"
             logger.error("delivery %s: %s", post.delivery_id, error)
         (_FAILED if error else _ACCEPTED).inc()
+        span.end(error and (f"HTTP {status}" if status else "no reply"))
         duration_ms = int((time.monotonic() - started) * 1000)
         report = DeliveryTried(post.delivery_id, post.number, status, duration_ms, error, wait_ms)
         self._outbox.send(OARFISH_COMMANDS, errand.partition, report)

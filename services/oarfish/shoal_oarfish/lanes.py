@@ -28,7 +28,7 @@ class Lanes(Generic[Item]):
 
     @property
     def queued(self) -> int:
-        return sum(len(lane.queue) for lane in self._lanes.values())
+        return sum(len(lane.queue) for lane in list(self._lanes.values()))  # a scrape asks from its own thread
 
     def add(self, receiver: Hashable, item: Item) -> None:
         lane = self._lanes.get(receiver)

@@ -9,6 +9,7 @@ from shoal.kafka.host import Host
 from shoal.kafka.runners import Runners
 from shoal.messages.oarfish import ConfigureOarfish
 from shoal.service import Service
+from shoal.telemetry.metrics import gauges
 from shoal.web import serve_http
 from shoal_oarfish.awaiting import JobAwaiter
 from shoal_oarfish.core import Oarfish
@@ -28,6 +29,7 @@ async def main(service: Service) -> None:
     host = Host(config, cluster, Oarfish, [_settings(config)], courier)
     service.host(host)
     service.details["webhooks"] = courier.load
+    gauges("shoal_webhooks", "POSTs under way, or behind others to their receiver", "state", courier.load)
 
     runners = Runners(cluster, outbox, "oarfish")
     awaiter = JobAwaiter(cluster, runners)

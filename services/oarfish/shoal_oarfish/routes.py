@@ -18,6 +18,7 @@ from shoal.guarded_http import CallRefused, parse_url
 from shoal.kafka.catalog import CatalogMirror
 from shoal.kafka.outbox import KafkaUnavailable
 from shoal.web import authenticate, read_text
+from shoal.web.metrics import metrics_for
 from shoal_oarfish.inbox import Inbox
 from shoal_oarfish.intake import Intake
 from shoal_oarfish.jobs import read_final_state, read_job_id
@@ -83,6 +84,11 @@ def create_app(mirror: CatalogMirror, intake: Intake, inbox: Inbox, guard: Addre
         owner = _one_customer(_writer(await authenticate(request, mirror)), customer_id)
         body = {"customerId": owner, "secrets": signer.secrets(owner)}
         return JSONResponse(body, headers={"Cache-Control": "no-store"})
+
+    @app.get("/metrics")
+    async def metrics(request: Request) -> Response:
+        """This replica's metrics, for the operator."""
+        return await metrics_for(await authenticate(request, mirror))
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         """Notifications skip the framework, which would cost more than all else that is done for them."""
