@@ -1,5 +1,7 @@
 """agenda-api: REST in front of the topics."""
 
+import sys
+
 from shoal.service import Service
 from shoal.web import serve_http
 from shoal_agenda_api.backend import Backend
@@ -9,6 +11,8 @@ from shoal_agenda_api.routes import ROUTES
 
 
 async def main(service: Service) -> None:
+    # A thread that reads SQLite waits this long for the GIL after every row, whenever the loop is busy.
+    sys.setswitchinterval(0.0005)
     backend = Backend(service)
     ReadModelMetrics(backend)
     async with serve_http(service, create_app(backend, ROUTES), service.config.api.port):

@@ -1,7 +1,7 @@
 """The application. Routes are served as plain ASGI: FastAPI's injection would cost more than a submission does."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fastapi import FastAPI
 from starlette.requests import Request
@@ -25,13 +25,15 @@ from shoal_agenda_api.metrics import count_request
 from shoal_agenda_api.model.database import DatabaseUnavailable
 
 
-def create_app(backend: Backend, routes: Sequence[Route]) -> FastAPI:
+def create_app(backend: Backend, routes: Sequence[Route]) -> ASGIApp:
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers={404: _no_such_route})
     room = Room(backend.config.api.maximum_requests)
-    # A fixed word goes before an {id} in the same place.
-    for path in sorted(dict.fromkeys(route.path for route in routes), key=lambda path: "{" in path):
-        methods = {route.method: route for route in routes if route.path == path}
-        app.router.routes.append(StarletteRoute(path, _Endpoint(backend, room, methods)))
+    endpoints = {
+        path: _Endpoint(backend, room, {route.method: route for route in routes if route.path == path})
+        for path in dict.fromkeys(route.path for route in routes)
+    }
+    fixed = {path: endpoint for path, endpoint in endpoints.items() if "{" not in path}
+    app.router.routes.extend(StarletteRoute(path, it) for path, it in endpoints.items() if path not in fixed)
 
     async def openapi(_: Request) -> Response:
         return Response(encode(describe(routes)), media_type=JSON)
@@ -45,22 +47,24 @@ def create_app(backend: Backend, routes: Sequence[Route]) -> FastAPI:
     app.add_route("/openapi.json", openapi)
     app.add_route("/metrics", metrics)
     app.router.routes.extend(console_routes())
-    app.add_middleware(_Stages, roots=frozenset(route.path.split("/")[1] for route in routes))
-    return app
+    return _Front(app, fixed, frozenset(path.split("/")[1] for path in endpoints))
 
 
-class _Stages:
-    """Takes `/{stage}` or `/{stage}/pop` off a path, and leaves the rest encoded, since an id may hold a slash."""
+class _Front:
+    """Takes `/{stage}` or `/{stage}/pop` off a path, and leaves the rest encoded, since an id may hold a slash.
 
-    def __init__(self, app: ASGIApp, roots: frozenset[str]) -> None:
-        self._app, self._roots = app, roots
+    A path without an id needs no matching, so it goes straight to its endpoint.
+    """
+
+    def __init__(self, app: ASGIApp, fixed: Mapping[str, ASGIApp], roots: frozenset[str]) -> None:
+        self._app, self._fixed, self._roots = app, fixed, roots
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         parts = scope["raw_path"].decode(errors="replace").rstrip("/").split("/")[1:]
         start = next((index for index, part in enumerate(parts[:3]) if part in self._roots), 0)
         scope["shoal.is_pop"] = is_pop = start > 0 and parts[start - 1] == "pop"
         scope["path"] = "/" + "/".join(parts[start:] if is_pop or start == 1 else parts)
-        await self._app(scope, receive, send)
+        await self._fixed.get(scope["path"], self._app)(scope, receive, send)
 
 
 class _Endpoint:

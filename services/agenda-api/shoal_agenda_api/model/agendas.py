@@ -108,7 +108,7 @@ class AgendaBatch:
                 rows.apply(progress_id, self._changes[progress_id], stored.get(progress_id))
             rows.write()
         for progress_ids in chunks(self._deleted):
-            for table in (agendas, contents, operations, waits, tables.logs):
+            for table in (agendas, contents, operations, waits, tables.logs, tables.log_ends):
                 connection.execute(table.delete().where(table.c.progress_id.in_(progress_ids)))
         self._limits.write(connection, written_offset)
         upsert(connection, tables.usage, [_usage_row(event) for event in self._usage.values()])
@@ -122,6 +122,12 @@ _STORED = (
 _COUNTED = select(operations.c.number, operations.c.parent, operations.c.state, operations.c.points).where(
     operations.c.progress_id == bindparam("id"), operations.c.number.in_(bindparam("numbers", expanding=True))
 )
+_DELETIONS = {
+    table: table.delete().where(
+        table.c.progress_id == bindparam("id"), table.c.number.in_(bindparam("numbers", expanding=True))
+    )
+    for table in (operations, waits)
+}
 
 
 class _Rows:
@@ -134,9 +140,9 @@ class _Rows:
         self._contents: list[dict[str, Any]] = []
         self._packs: list[dict[str, Any]] = []
         self._operations: list[dict[str, Any]] = []
-        self._removed: list[dict[str, Any]] = []
+        self._removed: dict[str, list[int]] = {}
         self._waits: list[dict[str, Any]] = []
-        self._ended_waits: list[dict[str, Any]] = []
+        self._ended_waits: dict[str, list[int]] = {}
 
     def apply(self, progress_id: str, change: Change, stored: Sequence[Any] | None) -> None:
         summary = summary_from(stored[1]) if stored else Summary.unknown(progress_id)
@@ -148,7 +154,7 @@ class _Rows:
                 self._connection.execute(waits.update().filter_by(progress_id=progress_id), _rank(summary))
         if change.status:
             if summary.status.limit:
-                self._ended_waits.append({"id": progress_id, "at": ITSELF})
+                self._end_waits(summary, [ITSELF])
             summary.status = change.status
             if change.status.limit and not summary.has_ended:
                 self._wait(summary, ITSELF, change.status.limit, is_new=not change.status.started_ms)
@@ -196,7 +202,7 @@ class _Rows:
         changed = [*change.operations.values(), *unannounced(summary.id, outline, known)]
         summary.count(changed)
         self._add_rows(summary, changed)
-        self._removed += ({"id": summary.id, "at": number} for number in change.removed)
+        self._removed[summary.id] = list(change.removed)
         self._end_waits(summary, change.operations.keys() | change.removed)
 
     def _add_rows(self, summary: Summary, changed: list[OperationChanged]) -> None:
@@ -220,13 +226,13 @@ class _Rows:
         self._waits.append(place | _rank(summary))
 
     def _end_waits(self, summary: Summary, numbers: Iterable[int]) -> None:
-        self._ended_waits += ({"id": summary.id, "at": number} for number in numbers)
+        self._ended_waits.setdefault(summary.id, []).extend(numbers)
 
     def write(self) -> None:
         for table, gone in ((operations, self._removed), (waits, self._ended_waits)):
-            if gone:
-                one = (table.c.progress_id == bindparam("id"), table.c.number == bindparam("at"))
-                self._connection.execute(table.delete().where(*one), gone)
+            for progress_id, numbers in gone.items():
+                for some in chunks(numbers):
+                    self._connection.execute(_DELETIONS[table], {"id": progress_id, "numbers": some})
         for table, rows in (
             (agendas, self._new),
             (agendas, self._updated),

@@ -6,7 +6,9 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import cache
-from typing import Any, TypeVar
+from itertools import chain
+from operator import itemgetter
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import URL, Connection, Insert, Table, create_engine, event, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
@@ -21,6 +23,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 READERS = 4
+ROWS_AT_ONCE = 200
 BUILD_LOCK = 0x53484F414C
 _PRAGMAS = ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=8000", "journal_size_limit=67108864")
 
@@ -133,15 +136,30 @@ def _create_tables(connection: Connection, origin: str) -> None:
 
 def upsert(connection: Connection, table: Table, rows: Sequence[dict[str, Any]]) -> None:
     """All rows give the same columns. An existing row keeps its others."""
-    if rows:
-        connection.execute(_upsert(connection.dialect.name, table, tuple(rows[0])), rows)
+    if not rows:
+        return
+    if connection.dialect.name != "sqlite":
+        connection.execute(_upsert(postgresql.insert, table, tuple(rows[0])), rows)
+        return
+    # SQLite's driver gives up the GIL for each row of an executemany, and a busy loop is slow to give it back.
+    sql, values_of = _sqlite_upsert(table, tuple(rows[0]))
+    one = f"({', '.join('?' * len(rows[0]))})"
+    for some in chunks(rows, ROWS_AT_ONCE):
+        values = tuple(chain.from_iterable(map(values_of, some)))
+        connection.exec_driver_sql(sql.replace(one, ", ".join([one] * len(some))), values)
 
 
 @cache
-def _upsert(dialect: str, table: Table, names: tuple[str, ...]) -> Insert:
-    statement = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+def _upsert(insert: Callable[[Table], Any], table: Table, names: tuple[str, ...]) -> Insert:
+    statement = insert(table).inline()
     changed = {name: statement.excluded[name] for name in names if not table.c[name].primary_key}
-    return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changed)
+    return cast(Insert, statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changed))
+
+
+@cache
+def _sqlite_upsert(table: Table, names: tuple[str, ...]) -> tuple[str, Callable[[dict[str, Any]], tuple[Any, ...]]]:
+    compiled = _upsert(sqlite.insert, table, names).compile(dialect=sqlite.dialect(), column_keys=names)
+    return str(compiled), itemgetter(*compiled.positiontup or ())
 
 
 def chunks(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:

@@ -9,9 +9,9 @@ from shoal.messages.runners import LogLines
 from shoal_agenda_api.model.database import chunks, upsert
 from shoal_agenda_api.model.projection import now_ms
 from shoal_agenda_api.model.summary import EVENT_BYTES
-from shoal_agenda_api.model.tables import agendas, key, log_owners, logs, searchable
+from shoal_agenda_api.model.tables import agendas, key, log_ends, logs, searchable
 
-TABLES = (logs, log_owners)
+TABLES = (logs, log_ends)
 SETTLED_MS = 600_000
 """By this long after a line was stored, its agenda has been stored too, unless it is gone."""
 PAGE_BYTES = 4 << 20
@@ -50,21 +50,19 @@ class LogBatch:
                 }
             )
             ends[attempt_id] += size
-        if rows:
-            connection.execute(logs.insert(), rows)
+        upsert(connection, logs, rows)
         for attempt_id, end in ends.items():
             if end > self._kept_bytes:
                 _trim(connection, attempt_id, end - self._kept_bytes)
         now = now_ms()
-        owners = {row["progress_id"] for row in rows}
-        upsert(connection, log_owners, [{"progress_id": owner, "stored_ms": now} for owner in owners])
+        owners = {row["attempt_id"]: row["progress_id"] for row in rows}
+        sizes = ({"attempt_id": name, "progress_id": owners[name], "size": end} for name, end in ends.items())
+        upsert(connection, log_ends, [row | {"unchecked_since_ms": now} for row in sizes])
         _drop_orphans(connection, now - SETTLED_MS)
 
 
-_ENDS = (
-    select(logs.c.attempt_id, func.max(logs.c.start + logs.c.size))
-    .where(logs.c.attempt_id.in_(bindparam("ids", expanding=True)))
-    .group_by(logs.c.attempt_id)
+_ENDS = select(log_ends.c.attempt_id, log_ends.c.size).where(
+    log_ends.c.attempt_id.in_(bindparam("ids", expanding=True))
 )
 
 
@@ -78,11 +76,12 @@ def _trim(connection: Connection, attempt_id: str, keep_from: int) -> None:
 
 def _drop_orphans(connection: Connection, before_ms: int) -> None:
     """Lines can arrive after their agenda was deleted, and do again in a rebuild."""
-    is_settled = log_owners.c.stored_ms < before_ms
-    is_there = select(agendas.c.progress_id).where(agendas.c.progress_id == log_owners.c.progress_id).exists()
-    gone = select(log_owners.c.progress_id).where(is_settled, ~is_there)
-    connection.execute(logs.delete().where(logs.c.progress_id.in_(gone)))
-    connection.execute(log_owners.delete().where(is_settled))
+    is_settled = log_ends.c.unchecked_since_ms < before_ms
+    is_there = select(agendas.c.progress_id).where(agendas.c.progress_id == log_ends.c.progress_id).exists()
+    gone = select(log_ends.c.attempt_id).where(is_settled, ~is_there)
+    connection.execute(logs.delete().where(logs.c.attempt_id.in_(gone)))
+    connection.execute(log_ends.delete().where(is_settled, ~is_there))
+    connection.execute(log_ends.update().where(is_settled).values(unchecked_since_ms=None))
 
 
 class Stored(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text
 
-FORMAT = 2
+FORMAT = 3
 """Raise it when a table or what is packed in it changes: the read model is then rebuilt."""
 LONGEST_KEY = 128
 
@@ -127,9 +127,16 @@ logs = Table(
 _index(logs, "progress_id", "id")
 _index(logs, "attempt_id", "start")
 
-log_owners = Table("shoal_log_owners", metadata, *_keys("progress_id", primary=True), *_numbers("stored_ms"))
-"""Agendas that have had logs stored lately, and may have been deleted before that."""
-_index(log_owners, "stored_ms")
+log_ends = Table(
+    "shoal_log_ends",
+    metadata,
+    *_keys("attempt_id", primary=True),
+    *_keys("progress_id"),
+    *_numbers("size", "unchecked_since_ms"),
+)
+"""The length of each attempt's whole log. Until it is checked, its agenda may have been deleted before it came."""
+_index(log_ends, "progress_id")
+_index(log_ends, "unchecked_since_ms", sparse=True)
 
 
 def _listing(name: str) -> Table:
