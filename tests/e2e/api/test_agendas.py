@@ -261,5 +261,5 @@ def test_the_openapi_document_describes_real_replies_and_its_example_runs(http):
     example = document["paths"]["/agenda"]["post"]["requestBody"]["content"]["application/json"]["example"]
     check(reply := http.post("/agenda?wait=60", json=example), "/agenda", "post")
     assert reply.json()["progress"]["state"] == "succeeded"
-    for path in (path for path, methods in document["paths"].items() if "get" in methods):
+    for path in (path for path, methods in document["paths"].items() if "get" in methods and path != "/metrics"):
         check(http.get(path.replace("{id}", one(reply)["id"])), path, "get")

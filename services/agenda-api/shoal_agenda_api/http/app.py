@@ -13,7 +13,6 @@ from shoal.domain.access import Caller
 from shoal.domain.problems import Refusal
 from shoal.kafka.outbox import KafkaUnavailable
 from shoal.web import authenticate
-from shoal.web.metrics import metrics_for
 from shoal_agenda_api.backend import Backend
 from shoal_agenda_api.console import console_routes
 from shoal_agenda_api.http.call import Call, Missing
@@ -38,14 +37,7 @@ def create_app(backend: Backend, routes: Sequence[Route]) -> ASGIApp:
     async def openapi(_: Request) -> Response:
         return Response(encode(describe(routes)), media_type=JSON)
 
-    async def metrics(request: Request) -> Response:
-        try:
-            return await metrics_for(await authenticate(request, backend.mirror))
-        except (Refusal, KafkaUnavailable) as fault:
-            return refused(request, _as_refusal(fault))
-
     app.add_route("/openapi.json", openapi)
-    app.add_route("/metrics", metrics)
     app.router.routes.extend(console_routes())
     return _Front(app, fixed, frozenset(path.split("/")[1] for path in endpoints))
 

@@ -29,6 +29,7 @@ _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "operation": (_TEXT, "An operation's full name"),
     "attempt": (_COUNT, "An attempt's number"),
     "parent": ({"type": "integer", "minimum": -1}, "Only inside this operation, by number; -1 is the top level"),
+    "unlike": (_TEXT, "With `wait`: hold while the reply would have this digest"),
     "since": (_COUNT, "Only what has changed after this version"),
 }
 _FAILURES = {
@@ -76,16 +77,15 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
         schema, text = _PARAMETERS.get(name, (_TEXT, "Only those with this value"))
         parameters.append({"name": name, "in": "query", "description": text, "schema": schema})
     warnings = {"type": "array", "items": schemas[Problem]}
-    success = _envelope(
-        schemas[route.gives], next=_TEXT, stale=_FLAG, warnings=warnings, progress=schemas[AgendaProgress]
-    )
+    extras = {"next": _TEXT, "stale": _FLAG, "warnings": warnings, "progress": schemas[AgendaProgress]}
+    success = _content(_envelope(schemas[route.gives], **extras)) if route.gives else {"text/plain": {"schema": _TEXT}}
     operation = {
         "operationId": "_".join([route.method.lower(), *re.findall(r"\w+", route.path)]),
         "summary": route.summary,
         "tags": [route.path.split("/")[1]],
         "parameters": parameters,
         "responses": {
-            str(route.status): {"description": "The envelope", "content": _content(success)},
+            str(route.status): {"description": "Success", "content": success},
             **{status: {"$ref": f"#/components/responses/{status}"} for status in _FAILURES},
         },
     }

@@ -22,7 +22,7 @@ class Route:
     access: Access
     summary: str
     gives: Any
-    """The type of what `all` holds."""
+    """The type of what `all` holds. None for plain text."""
     takes: Any
     example: Any
     query: Sequence[str]

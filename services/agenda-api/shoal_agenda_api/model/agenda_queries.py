@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 import msgspec
-from sqlalchemy import Connection, Select, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from shoal.messages.events import ENDED, AgendaState
 from shoal_agenda_api.model.agendas import summary_from
-from shoal_agenda_api.model.paging import Choices, Place, Window, newest, unindexed, within
+from shoal_agenda_api.model.paging import Choices, Place, Query, Window, newest, unindexed, within
 from shoal_agenda_api.model.summary import Summary
 from shoal_agenda_api.model.tables import agendas, contents, key, searchable, usage
 
@@ -54,7 +54,7 @@ def count_by_state(connection: Connection, wanted: Filter, window: Window) -> di
     return {row[0]: row[1] for row in connection.execute(query.order_by(agendas.c.state))}
 
 
-def _narrowed(query: Select[Any], wanted: Filter) -> tuple[Select[Any], Choices]:
+def _narrowed(query: Query, wanted: Filter) -> tuple[Query, Choices]:
     """Steers the planner, which has no statistics in SQLite, to the one index that suits."""
     equal = {name: key(value) for name, value in wanted.equal.items()}
     is_selective = not _SELECTIVE.isdisjoint(equal)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, Row, Table, bindparam, select
+from sqlalchemy import Connection, Table, bindparam, select
 
 from shoal_agenda_api.model.database import upsert
 from shoal_agenda_api.model.paging import Window, newest, unindexed
@@ -60,7 +60,7 @@ class Selection(NamedTuple):
     subject: str | None = None
 
 
-def listed(connection: Connection, table: Table, selection: Selection, window: Window) -> list[Row[Any]]:
+def listed(connection: Connection, table: Table, selection: Selection, window: Window) -> list[Any]:
     query = select(table.c.time_ms, table.c.id, table.c.partition, table.c.event)
     wanted = {"kind": selection.kinds, "customer_id": selection.customer_ids, "state": selection.states}
     choices = [(table.c[name], {*map(key, values)}) for name, values in wanted.items() if values is not None]

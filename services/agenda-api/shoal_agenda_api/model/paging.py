@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, or_
+from sqlalchemy import ColumnElement, Connection, Select, or_
 
 MOST_SCANS = 64
 
+Query = Select[*tuple[Any, ...]]
 Place = tuple[int, str]
 """A row's time and id."""
 Choices = Sequence[tuple[ColumnElement[Any], Collection[str]]]
@@ -22,7 +23,7 @@ class Window(NamedTuple):
     before_ms: int | None = None
 
 
-def newest(connection: Connection, query: Select[Any], choices: Choices, window: Window) -> list[Row[Any]]:
+def newest(connection: Connection, query: Query, choices: Choices, window: Window) -> list[Any]:
     """The query's first two columns are the time and the id. Gives one row too many if there are more.
 
     An index is in time order only for single values of its leading columns, so each combination is scanned alone.
@@ -38,7 +39,7 @@ def newest(connection: Connection, query: Select[Any], choices: Choices, window:
     return sorted(rows, key=lambda row: row[:2], reverse=True)[: window.limit + 1]
 
 
-def within(query: Select[Any], time: ColumnElement[Any], window: Window) -> Select[Any]:
+def within(query: Query, time: ColumnElement[Any], window: Window) -> Query:
     if window.after_ms is not None:
         query = query.where(time >= window.after_ms)
     return query if window.before_ms is None else query.where(time < window.before_ms)

@@ -12,6 +12,7 @@ from shoal.domain.values import load
 from shoal.messages.events import LimitChanged
 from shoal.messages.topics import DAY_MS
 from shoal.service.process import STATUS_SECONDS
+from shoal.web.metrics import metrics_for
 from shoal_agenda_api.http.call import LARGEST_NUMBER, Call
 from shoal_agenda_api.http.routing import Routes
 from shoal_agenda_api.model import agenda_queries, dead_letters, tables
@@ -103,6 +104,12 @@ async def get_status(call: Call) -> Response:
         *facts, details_json = msgspec.structs.astuple(status)
         replicas.append(Replica(*facts, alive=now_ms() - status.time_ms < ALIVE_MS, details=load(details_json)))  # type: ignore[misc]
     return call.reply(replicas)
+
+
+@routes.on("GET", "/metrics", access="operator", gives=None)
+async def get_metrics(call: Call) -> Response:
+    """Get this replica's metrics, for Prometheus"""
+    return await metrics_for(call.caller)
 
 
 @routes.on("GET", "/deadletters", access="operator", gives=Letter, query=["after", "before", "limit", "cursor"])
