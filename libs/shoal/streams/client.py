@@ -64,9 +64,9 @@ class Hatchery:
     def subscribe(
         self,
         id: str,
-        stream: str | None = None,
+        stream: str = "",
         *,
-        agent_type: str | None = None,
+        agent_type: str = "",
         ordered: bool = False,
         buffer_size: int = 0,
         timeout_seconds: int = 0,
@@ -76,16 +76,18 @@ class Hatchery:
         from_now: bool = False,
     ) -> Subscription:
         """Use it as `async with hatchery.subscribe(…) as messages`. Zero leaves a setting to the hatchery."""
-        if (stream is None) == (agent_type is None):
+        if bool(stream) == bool(agent_type):
             raise TypeError("give either a stream or an agent_type")
         wanted = scynet.SubscriptionRequest(
             id=id,
-            agetnId=stream,
-            agentType=agent_type,
             strongOrdering=ordered,
             timeout=timeout_seconds,
             bufferSize=buffer_size,
         )
+        if stream:
+            wanted.agetnId = stream
+        else:
+            wanted.agentType = agent_type
         request = SubscribeRequest(
             subscription=wanted,
             acknowledge_seconds=acknowledge_seconds,
@@ -95,9 +97,10 @@ class Hatchery:
         )
         return Subscription(self.link, request)
 
-    async def seek(self, id: str, *, index: str | None = None, key: int | None = None) -> None:
-        """Make that message, or the first whose key is at least that, the subscription's next."""
-        await self.link.call(self.link.stubs.subscriber.Seek, scynet.SeekRequest(id=id, index=index, key=key))
+    async def seek(self, id: str, *, index: str = "", key: int = 0) -> None:
+        """Go to that message, or to the first whose key is at least that. By default, to the oldest."""
+        request = scynet.SeekRequest(id=id, index=index) if index else scynet.SeekRequest(id=id, key=key)
+        await self.link.call(self.link.stubs.subscriber.Seek, request)
 
     async def unsubscribe(self, id: str) -> None:
         await self.link.call(self.link.stubs.subscriber.Unsubscribe, scynet.UnsubscribeRequest(id=id))

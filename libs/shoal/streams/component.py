@@ -60,7 +60,8 @@ class Component:
         """Decorates the async function that runs the eggs of this type."""
 
         def register(behaviour: B) -> B:
-            if not inspect.iscoroutinefunction(behaviour):
+            is_async = inspect.iscoroutinefunction(behaviour)
+            if not is_async:
                 raise TypeError(f"the agent for {type!r} must be an async function")
             if type in self._behaviours:
                 raise ValueError(f"there is already an agent for {type!r}")

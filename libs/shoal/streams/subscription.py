@@ -90,8 +90,11 @@ class Subscription:
         if has_raised:
             self._failed += self._handed_out
         unused = [*([] if has_raised else self._handed_out), *(message.index for message in self._arrived)]
-        with suppress(ShoalError if kind else ()):  # so as not to hide what was raised
+        try:
             await self._send(unused)
+        except ShoalError:
+            if kind is None:  # or it would hide what was raised
+                raise
 
     def __aiter__(self) -> Self:
         return self
