@@ -12,12 +12,14 @@ import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
 from shoal.kafka.codec import codec_for
+from shoal.local.broker import Broker
+from shoal.local.ports import free_ports
 from shoal.messages.commands import SubmitAgenda
 from shoal.messages.events import AgendaChanged
 from shoal.messages.runners import AttemptSucceeded, LogLines, RunnerAlive, ServedType
 from shoal.messages.topics import AGENDAS, COMMANDS, LAYOUT, LOGS, TASKS, TOPICS
 from tests.kubernetes.tools import ROOT
-from tests.support.kafka import own_broker
+from tests.support.kafka import BrokerProcess
 from tests.support.system import Services
 from tests.support.waiting import eventually
 
@@ -26,20 +28,27 @@ PASSWORD = "a-test-password"
 
 
 @pytest.fixture(scope="module")
-def clients():
+def clients(tmp_path_factory):
     """Each role's librdkafka configuration. Its user has the role's name."""
     users = " ".join(f'user_{user}="{PASSWORD}"' for user in (*ROLES, "shoal"))
-    login = f'org.apache.kafka.common.security.plain.PlainLoginModule required username="shoal" password="{PASSWORD}" {users};'
+    module = "org.apache.kafka.common.security.plain.PlainLoginModule"
+    login = f'{module} required username="shoal" password="{PASSWORD}" {users};'
     settings = {
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:shoal",
         **{f"listener.name.{listener}.plain.sasl.jaas.config": login for listener in ("client", "controller")},
     }
-    with own_broker(password=PASSWORD, settings=settings) as broker:
+    broker = BrokerProcess(
+        Broker(tmp_path_factory.mktemp("kafka"), *free_ports(2), PASSWORD, settings=settings)
+    ).start()
+    try:
+        broker.wait_until_ready()
         environment = os.environ | {"SHOAL_SETTINGS": json.dumps({"kafka": {"client": broker.client}})}
         for role in ROLES:
             subprocess.run([sys.executable, ROOT / "deploy/kafka/grant.py", role, role], env=environment, check=True)
         yield {role: broker.client | {"sasl.username": role} for role in ROLES}
+    finally:
+        broker.kill()
 
 
 @pytest.fixture(scope="module", autouse=True)

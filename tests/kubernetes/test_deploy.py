@@ -212,15 +212,16 @@ def test_each_service_runs_on_its_own_images_libraries_with_the_charts_settings(
             "url": f"http://127.0.0.1:{oarfish}/notify",
             "headers": {"Authorization": f"Bearer {secret['token']}"},
         }
+        message = '{"jobId": "j", "state": "COMPLETED", "n": @<worker.out::/n>}'
         operations = [
             {"name": "process", "type": "echo", "payload": {"n": 1}},
             {"name": "worker", "type": "inc", "payload": "@<process.out>"},
             {
                 "name": "notify",
                 "type": "http",
-                "payload": notification | {"body": {"jobId": "j", "state": "COMPLETED", "n": "@<worker.out::/n>"}},
+                "payload": notification | {"body": {"Type": "Notification", "MessageId": "1", "Message": message}},
             },
-            {"name": "job", "type": "awaitJob", "payload": {"jobId": "j"}},
+            {"name": "job", "type": "awaitJob", "payload": {"jobId": "j"}, "params": {"dependsOn": "notify"}},
         ]
         reply = http.post(
             f"http://127.0.0.1:{api}/agenda?wait=100", json={"customerId": "acme", "operations": operations}

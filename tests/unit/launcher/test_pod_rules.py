@@ -136,7 +136,7 @@ def test_a_pod_is_an_orphan_only_when_nobody_has_it_and_somebody_could_have():
     scheduler, other = ("scheduler", "{}"), ("pod-launcher", '{"pools": {"pods": {"runner": "other"}}}')
 
     assert sweeps("gone", [scheduler, other]) == 21
-    assert sweeps("me", []) == 0
+    assert sweeps("me", []) == 1
     assert sweeps("me", [scheduler], in_hand=["p"]) is None
     assert sweeps("other", [scheduler, other]) is None
     assert sweeps("gone", [other]) is None

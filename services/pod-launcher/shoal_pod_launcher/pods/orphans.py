@@ -39,8 +39,8 @@ class Orphans:
             since = unclaimed_since[name] = self._unclaimed_since.get(name, now)
             if pod.metadata.deletion_timestamp:
                 is_orphan = now - since > self._orphan_seconds + (pod.metadata.deletion_grace_period_seconds or 0)
-            else:  # one of its own that it no longer has in hand is one that it failed to remove
-                is_orphan = runner == self._runner_id or now - since > self._orphan_seconds
+            else:  # one of its own that is still there at a second look is one that it failed to remove
+                is_orphan = now - since > (0 if runner == self._runner_id else self._orphan_seconds)
             if is_orphan:
                 orphans.append(pod)
                 del unclaimed_since[name]
