@@ -251,6 +251,14 @@ def take(consumer: Consumer, timeout_seconds: float, at_most: int = 500) -> list
     return [] if first is None else [first, *consumer.consume(at_most - 1, 0)]
 
 
+def fetch_wait_ms(partitions: int, longest_ms: int) -> int:
+    """A record ends the wait at once, so a long one spares an idle broker at no cost in latency.
+
+    But a partition that becomes ready during another's fetch, as after an outage, has to sit that fetch out.
+    """
+    return longest_ms if partitions == 1 else 500
+
+
 def tolerate(error: KafkaError, topic_name: str) -> None:
     """Log an error that a consumer gets over by itself, and raise one that has ended it."""
     # One that arrives in place of a record has lost its `fatal` flag.

@@ -15,7 +15,7 @@ from confluent_kafka import Message as KafkaRecord
 
 from shoal.config import Config
 from shoal.core import Core
-from shoal.kafka.cluster import Cluster, take, tolerate, until_kafka_answers
+from shoal.kafka.cluster import Cluster, fetch_wait_ms, take, tolerate, until_kafka_answers
 from shoal.kafka.log import KafkaLog
 from shoal.kafka.owner import Owner, Record, Rewind
 from shoal.kafka.store import Store
@@ -29,7 +29,7 @@ CHECKPOINT_MS = 2000
 QUIET_CHECKPOINT_MS = 20_000
 """While fewer than QUIET_RECORDS would have to be replayed. Heartbeats alone should not cost transactions."""
 QUIET_RECORDS = 200
-LONGEST_POLL_MS = 250
+LONGEST_POLL_MS = 500
 
 
 class Effects(Protocol):
@@ -107,7 +107,8 @@ class Host:
             group_protocol="classic",  # the newer protocol allows no session shorter than 45 seconds
             partition_assignment_strategy="cooperative-sticky",
             session_timeout_ms=self._cluster.config.session_timeout_seconds * 1000,
-            heartbeat_interval_ms=1000,
+            heartbeat_interval_ms=2000,
+            fetch_wait_max_ms=fetch_wait_ms(self._cluster.partitions, 1500),
             **static,
         )
         try:

@@ -99,7 +99,7 @@ class Outbox:
 
     def _poll(self) -> None:
         while not self._closed:
-            _or_crash(self._producer.poll, 0.25)
+            _or_crash(self._producer.poll, 0.5)
             if self._sent_bytes > self._confirmed_bytes:
                 self._outage.wait()
 

@@ -11,7 +11,7 @@ from confluent_kafka import IsolationLevel, TopicPartition
 from confluent_kafka import Message as KafkaRecord
 from confluent_kafka.admin import OffsetSpec
 
-from shoal.kafka.cluster import Cluster, take, tolerate, until_kafka_answers
+from shoal.kafka.cluster import Cluster, fetch_wait_ms, take, tolerate, until_kafka_answers
 from shoal.kafka.codec import Undecodable, codec_for
 from shoal.kafka.marks import Marks, advance
 from shoal.kafka.outbox import KafkaUnavailable
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 Handler = Callable[[int, str, list[Any]], None]
 """Takes a record's partition, key and messages, on the event loop."""
 RUNS_AHEAD = 4
+POLL_SECONDS = 0.5
 
 
 @dataclass
@@ -60,15 +61,15 @@ class Reader:
         self._moved.set()
         loop, stop, room = asyncio.get_running_loop(), threading.Event(), threading.Semaphore(RUNS_AHEAD)
         runs: asyncio.Queue[list[KafkaRecord] | Exception] = asyncio.Queue()
-        consumer = self._cluster.consumer()
+        consumer = self._cluster.consumer(fetch_wait_max_ms=fetch_wait_ms(len(cursors), 10_000))
         name = self._cluster.name(self._topic)
         consumer.assign([TopicPartition(name, partition, at.next_offset) for partition, at in cursors.items()])
 
         def poll() -> None:
             try:
                 while not stop.is_set():
-                    if room.acquire(timeout=0.25):
-                        if records := take(consumer, 0.25, 200):
+                    if room.acquire(timeout=POLL_SECONDS):
+                        if records := take(consumer, POLL_SECONDS, 200):
                             loop.call_soon_threadsafe(runs.put_nowait, records)
                         else:
                             room.release()

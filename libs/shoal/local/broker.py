@@ -46,6 +46,7 @@ _SETTINGS = {
     # After a crash the broker waits out its own old session.
     "broker.session.timeout.ms": 2000,
     "broker.heartbeat.interval.ms": 500,
+    "metadata.max.idle.interval.ms": 0,
     "log.cleaner.dedupe.buffer.size": 16 << 20,
 }
 

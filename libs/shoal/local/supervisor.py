@@ -89,7 +89,7 @@ class Supervisor:
                 self._is_ready = True
                 self._write_connection()
                 self._greet()
-            time.sleep(0.05 if starting else 0.1)
+            time.sleep(0.05 if starting else 0.2)
         _say(
             "Stopping. Ctrl-C again stops at once, and loses no work."
             if signal.SIGINT in self._signals
