@@ -64,7 +64,8 @@ class Bench:
         progress_id = msgspec.json.decode(reply)["all"][0]["progressId"]
         yield
         if not await self._has_ended(progress_id, 0):
-            await self.shoal.call("POST", f"/agenda/{progress_id}/cancel")
+            with contextlib.suppress(WrongResult):  # a slow verdict is a 503; whether it ended is checked below
+                await self.shoal.call("POST", f"/agenda/{progress_id}/cancel")
         check(await self._has_ended(progress_id, 60), True)
 
     async def _has_ended(self, progress_id: str, wait_seconds: int) -> bool:

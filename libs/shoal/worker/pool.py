@@ -33,7 +33,10 @@ class Pool:
         """Those that the present call expects a report on."""
         self.strays: set[Attempt] = set()
         """Those that still run, though it expects none."""
+        self.finished = asyncio.Event()
+        """It is draining, and no function whose result is wanted still runs."""
         self.drained = asyncio.Event()
+        """It is draining, and no function runs at all."""
         self._handlers, self._concurrency = handlers, concurrency
         self._loop, self._lanes, self._credit = asyncio.get_running_loop(), Lanes(concurrency, self._end), Credit()
         self._reports = Batches(Reports)
@@ -90,7 +93,7 @@ class Pool:
             self._loop.call_later(ABANDON_SECONDS, self._abandon, attempt)
 
     def drain(self) -> None:
-        """Begin nothing more. `drained` is set once nothing runs."""
+        """Begin nothing more."""
         self._is_draining = True
         self._hand_back()
 
@@ -220,12 +223,16 @@ class Pool:
         for attempt in self._orphans.values():
             self._lanes.stop(attempt)
         self._orphans.clear()
+        self._settle()
 
     def _settle(self) -> None:
-        """Bring the window, and `drained`, up to date."""
-        slots = self._concurrency - sum(attempt.is_stopped for attempt in self.strays)
+        """Bring the window, `finished` and `drained` up to date."""
+        stopped = sum(attempt.is_stopped for attempt in self.strays)
+        slots = self._concurrency - stopped
         window = 0 if self._is_draining or slots <= 0 else slots + self._credit.ahead
         if window != self._window:
             self._window = self._reports.open().window = window
-        if self._is_draining and not self.attempts and not self.strays:
-            self.drained.set()
+        if self._is_draining and not self.attempts and stopped == len(self.strays):
+            self.finished.set()
+            if not self.strays:
+                self.drained.set()

@@ -101,6 +101,8 @@ class Worker:
                     os._exit(1)
 
         _keep_signals_from_forks()
+        # With it, a forked child starts gRPC's threads again on the parent's state, and can crash.
+        os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
         # Imports last, and tasks die young: the collector has little to find.
         gc.freeze()
         gc.set_threshold(10_000, 20, 20)
@@ -118,9 +120,9 @@ class Worker:
         try:
             await _first(calling, self._leave)
             pool.drain()
-            if not calling.done() and not pool.drained.is_set():
+            if not calling.done() and not pool.finished.is_set():
                 logger.info("finishing %d running operations; signal again to stop them", len(pool.attempts))
-                await _first(calling, pool.drained, self._hurry, seconds=self.drain_seconds)
+                await _first(calling, pool.finished, self._hurry, seconds=self.drain_seconds)
         finally:
             pool.stop_all()
             await _first(pool.drained, seconds=STOP_SECONDS)

@@ -200,6 +200,17 @@ async def test_draining_finishes_what_runs_and_hands_back_the_rest(rig, gate, pa
     assert (list(worker.heard.handed_back), worker.heard.window) == (["waiting", "late"], 0)
 
 
+async def test_draining_does_not_wait_for_a_function_that_was_stopped(rig, gate, monkeypatch):
+    monkeypatch.setattr(pool, "ABANDON_SECONDS", 0.01)
+    worker = rig(gate.blocking)
+    worker.give("a")
+    await worker.until(lambda: gate.entered)
+    worker.stop("a")
+    worker.pool.drain()
+    await worker.until(worker.pool.finished.is_set)
+    assert not worker.pool.drained.is_set()
+
+
 @pytest.mark.parametrize("ends_while_away", [True, False])
 async def test_work_outlives_a_broken_call_and_is_adopted(rig, gate, ends_while_away):
     worker = rig(gate.awaiting)
