@@ -21,6 +21,11 @@ from shoal.local.ports import LOOPBACK
 _JAVA_OPTIONS = (
     "-XX:+UseSerialGC",
     "-XX:-UsePerfData",
+    # The optimising compiler waits for real load, instead of competing with the start and the idle hours.
+    "-XX:Tier4InvocationThreshold=40000",
+    "-XX:Tier4MinInvocationThreshold=5000",
+    "-XX:Tier4CompileThreshold=120000",
+    "-XX:Tier4BackEdgeThreshold=300000",
     "-Djava.awt.headless=true",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
@@ -76,6 +81,8 @@ class Broker:
 
     def prepare(self) -> list[str]:
         """Make its folder ready, and give the command that runs it."""
+        if "," in str(self.folder):  # Kafka would take it for a list of folders
+            raise ConfigError(f"Kafka cannot keep its data in {self.folder}; give a --data with no comma in it")
         java, archive = java_command(), class_archive()
         if archive.exists() and archive.stat().st_size:
             java.append(f"-XX:SharedArchiveFile={archive}")

@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -40,11 +41,12 @@ def train_once() -> None:
                 process_group=lifeline.group,
             )
 
-        process = start(java, f"-XX:DumpLoadedClassList={classes}", *rest)
+        process = start(java, "-XX:TieredStopAtLevel=1", f"-XX:DumpLoadedClassList={classes}", *rest)
         # In a process of its own, so that it can be given up on, and its clients take none of our memory.
         practice = start(sys.executable, "-P", "-m", __name__, PRACTICE_BROKER=json.dumps(broker.client))
-        with suppress(subprocess.TimeoutExpired):
-            practice.wait(PATIENCE_SECONDS)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while practice.poll() is None and process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.1)
         for each in (practice, process):
             each.kill()
             each.wait()
