@@ -86,8 +86,9 @@ class Bench:
         async with self.limit(SLOTS), contextlib.AsyncExitStack() as stack:
             for name, (weight, seconds) in zip(names, (first, second), strict=True):
                 await self.shoal.call("POST", "/customer", {"id": name, "weight": weight})
-                enough = round(2 * SLOTS * (SETTLE_SECONDS + SHARE_SECONDS) / seconds)
+                enough = round(4 * SLOTS * (SETTLE_SECONDS + SHARE_SECONDS) / seconds)
                 await stack.enter_async_context(self.backlog(name, enough, seconds))
+            await eventually_async(lambda: len({hold.customer_id for hold in self.holds}) == len(names))
             start = time.perf_counter() + SETTLE_SECONDS
             end = start + SHARE_SECONDS
             await asyncio.sleep(end - time.perf_counter())
