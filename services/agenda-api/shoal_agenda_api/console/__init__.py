@@ -38,5 +38,6 @@ class _Files(StaticFiles):
 
 
 def console_routes() -> list[BaseRoute]:
+    """No folder in `static` may share a name with a route, or `/console` would be taken for a stage."""
     files = _Files(directory=Path(__file__).with_name("static"), html=True)
     return [Route("/", files), Mount("/console", files)]

@@ -1,6 +1,6 @@
 // Every agenda, with what holds them up on top.
 
-import { hasEnded } from "../agenda/model.js";
+import { hasEnded } from "../detail/model.js";
 import { HOLD_SECONDS, get, path, post, session } from "../base/api.js";
 import { ask } from "../base/dialogs.js";
 import { h } from "../base/dom.js";

@@ -1,6 +1,6 @@
 // The menu. `key` follows `g` as a shortcut.
 
-import { agendaPage } from "../agenda/page.js";
+import { agendaPage } from "../detail/page.js";
 import { session } from "../base/api.js";
 import { agendasPage } from "./agendas.js";
 import { schedulesPage, templatesPage } from "./catalog.js";

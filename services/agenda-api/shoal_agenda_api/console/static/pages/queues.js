@@ -1,6 +1,6 @@
 // Everything that work can wait for: runners, slots under a limit, and people.
 
-import { approvalActions } from "../agenda/actions.js";
+import { approvalActions } from "../detail/actions.js";
 import { polled, session } from "../base/api.js";
 import { h } from "../base/dom.js";
 import { duration, number } from "../base/format.js";

@@ -1,7 +1,7 @@
 // An editor that checks an agenda as it is typed, and draws it.
 
-import { graphView } from "../agenda/graph.js";
-import { remembered, treeOf } from "../agenda/model.js";
+import { graphView } from "../detail/graph.js";
+import { remembered, treeOf } from "../detail/model.js";
 import { ONCE, get, path, post, request, session } from "../base/api.js";
 import { act } from "../base/dialogs.js";
 import { h } from "../base/dom.js";
