@@ -218,7 +218,7 @@ class Dispatch(Part):
             else self.scheduler.next_number()
         )
         few = (open_runners[(first + step) % len(open_runners)] for step in range(min(CANDIDATES, len(open_runners))))
-        return min(few, key=lambda each: len(self._loads[each]) / self._runners[each].window)
+        return min(few, key=lambda each: len(self._loads[each]))
 
     def _has_room(self, runner: Runner) -> bool:
         return not runner.is_full and len(self._loads[runner.address.runner]) < runner.window
