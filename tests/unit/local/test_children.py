@@ -24,7 +24,9 @@ def test_a_child_that_keeps_dying_waits_ever_longer_up_to_a_bound():
 
 def test_its_output_is_logged_and_its_warnings_passed_on(start):
     warnings = []
-    child = start("""printf '100%%s \\377\\n[]\\n{"level": "error", "message": "bad key"}\\n'; exit 2""", warnings.append)
+    child = start(
+        """printf '100%%s \\377\\n[]\\n{"level": "error", "message": "bad key"}\\n'; exit 2""", warnings.append
+    )
     eventually(child.has_just_died)
     eventually(lambda: warnings == ["child: bad key"])
     assert (child.last_words, child.how_it_ended, child.has_just_died()) == ("bad key", "exited with 2", False)
