@@ -15,6 +15,7 @@ from shoal.messages.topics import AGENDAS, COMMANDS, DEAD_LETTERS
 from shoal_agenda_api.model.projection import now_ms
 from tests.e2e.api.calls import APPROVAL, SAMPLE, agenda, every_page, items, one, problems, unique
 from tests.support.kafka import read_messages, write_messages
+from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 
 
@@ -243,6 +244,21 @@ def test_a_dead_letter_is_listed_without_its_contents_and_replayed(shoal, custom
     assert shoal.http.post(f"/deadletters/{letters['junk']['id']}/replay").status_code == 409
     one(shoal.http.post(f"/deadletters/{letters['whole']['id']}/replay"))
     eventually(lambda: shoal.http.get(f"/agenda/{customer}").is_success)
+
+
+def test_a_callbacks_tries_are_listed_and_it_can_be_replayed(http, customer):
+    with Receiver() as receiver:
+        receiver.answers["/done"] = 500
+        name = one(http.post("/agenda", json=agenda(customer, params={"callbackUrl": f"{receiver.url}/done"})))["id"]
+        query = {"customerId": customer, "subjectId": name, "kind": "callback", "state": "pending"}
+        eventually(lambda: one(http.get("/deliveries", params=query))["tries"], ignoring=ValueError)
+        delivery_id = one(http.get("/deliveries", params=query))["id"]
+        receiver.answers["/done"] = 204
+        one(http.post(f"/deliveries/{delivery_id}/replay"))
+        eventually(lambda: one(http.get(f"/deliveries/{delivery_id}"))["state"] == "delivered")
+    statuses = [tried["httpStatus"] for tried in one(http.get(f"/deliveries/{delivery_id}"))["history"]]
+    assert (statuses[0], statuses[-1], len(statuses)) == (500, 204, len(receiver.calls))
+    assert one(http.post("/deliveries/replay", params={"customerId": customer}, json={"since": 0})) == {"replayed": 0}
 
 
 def test_every_service_reports_its_status(http):

@@ -1,14 +1,17 @@
 """The read model: shared by replicas, rebuilt, and there when Kafka is not."""
 
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
+from confluent_kafka import OFFSET_END, TopicPartition
 from sqlalchemy import NullPool, create_engine
 
 from shoal.messages.runners import LogLines
 from shoal.messages.topics import AGENDAS, LOGS
 from shoal_agenda_api.model import tables
-from tests.e2e.api.calls import APPROVAL, SAMPLE, agenda, every_page, items, one
+from tests.e2e.api.calls import APPROVAL, SAMPLE, agenda, every_page, items, one, problems
 from tests.support.kafka import own_broker, read_messages, write_messages
 from tests.support.system import Services
 from tests.support.waiting import eventually
@@ -29,12 +32,14 @@ def everything(http):
 
 
 def fill(shoal):
-    """Agendas small and large, ended, waiting and deleted, and the view caught up with all of them."""
+    """Agendas small and large, ended, waiting and deleted, and all of them in the view."""
     ended = [shoal.run(agenda("acme", operation)) for operation in (SAMPLE, FAN, SAMPLE)]
     one(shoal.http.delete(f"/agenda/{ended[2]['id']}"))
     write_messages(shoal.cluster, LOGS, *(LogLines(each["id"], 0, each["id"], 1, 1, ("a line",)) for each in ended))
     last = one(shoal.http.post("/agenda", json=agenda("acme", APPROVAL, FAN | {"params": {"dependsOn": "ask"}})))
-    eventually(lambda: last["progressId"] in repr(read_messages(shoal.cluster, AGENDAS.view)))
+    shoal.stop("scheduler")  # which checkpoints
+    shoal.start("scheduler")
+    assert last["progressId"] in repr(read_messages(shoal.cluster, AGENDAS.view))
 
 
 def test_two_replicas_share_postgresql_and_rebuild_it(start_shoal, postgres):
@@ -72,6 +77,38 @@ def test_two_replicas_share_postgresql_and_rebuild_it(start_shoal, postgres):
     tables.metadata.drop_all(database)
     shoal.start_all()
     assert everything(replicas[0]) == everything(replicas[1]) == before
+
+
+def test_a_replica_whose_events_have_expired_rebuilds_from_the_view(start_shoal):
+    shoal = start_shoal("", {"agenda-api": 2, "scheduler": 1})
+    doomed = shoal.run(agenda("acme"))["id"]
+    one(shoal.client(url=shoal.replica("agenda-api", 1).url).get(f"/agenda/{doomed}"))
+    shoal.kill("agenda-api", 1)
+    one(shoal.http.delete(f"/agenda/{doomed}"))
+    fill(shoal)
+    admin = shoal.cluster.admin()
+    for deletion in admin.delete_records([TopicPartition(shoal.cluster.name(AGENDAS.events), 0, OFFSET_END)]).values():
+        deletion.result()
+    shoal.run(agenda("acme", id="after the view"))
+    shoal.start("agenda-api", 1)
+    assert everything(shoal.client(url=shoal.replica("agenda-api", 1).url)) == everything(shoal.http)
+
+
+def test_a_full_replica_says_so_and_frees_the_room_of_clients_that_leave(start_shoal):
+    shoal = start_shoal({"api": {"maximum_requests": 2}}, ["agenda-api", "scheduler"])
+    name = one(shoal.http.post("/agenda", json=agenda("acme", APPROVAL)))["id"]
+    request = f"GET /progress/agenda/{name}?wait=600 HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {shoal.token}\r\n\r\n"
+    with ExitStack() as stack:
+
+        def is_full():
+            stack.enter_context(socket.create_connection(("127.0.0.1", shoal.replica("agenda-api").port))).sendall(
+                request.encode()
+            )
+            return shoal.http.get("/whoami").headers.get("Retry-After")
+
+        eventually(is_full, 10)
+        assert "api.maximum_requests" in problems(shoal.http.post("/agenda", json=agenda("acme")), 503)["$"]
+    eventually(lambda: shoal.http.get("/whoami").is_success)
 
 
 def test_sqlite_is_rebuilt_and_serves_reads_while_kafka_is_away():

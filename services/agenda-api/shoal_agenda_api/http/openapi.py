@@ -23,7 +23,7 @@ _PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "search": (_TEXT, "Only with this text in the id, title, link id or customer"),
     "customerId": (_TEXT, "Only this customer's"),
     "id": (_TEXT, "As the id in a path"),
-    "byFields": (_TEXT, "Only these fields, with commas between"),
+    "byFields": (_TEXT, "Only these fields, required or not, with commas between"),
     "byCount": (_FLAG, "Only the count"),
     "operations": (_FLAG, "Whether to include operationProgress"),
     "operation": (_TEXT, "An operation's full name"),
