@@ -71,9 +71,13 @@ def read(client, topic):
     """Its messages, or None if the broker refuses."""
     group = {"group.id": f"{client['sasl.username']}.test", "enable.partition.eof": True, "fetch.wait.max.ms": 10}
     with closing(Consumer(client | group | {"log_level": 0})) as consumer:
-        consumer.assign([TopicPartition(f"shoal.{topic.name}", 0, OFFSET_BEGINNING)])
+        name = f"shoal.{topic.name}"
+        if refusal := consumer.list_topics(name, 60).topics[name].error:
+            assert refusal.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
+            return None
+        consumer.assign([TopicPartition(name, 0, OFFSET_BEGINNING)])
         messages = []
-        while not (record := consumer.poll(60)).error():
+        while not (record := consumer.poll(30)).error():
             messages += codec_for(topic).decode(record.value()).messages if record.value() else ()
         assert record.error().code() in (KafkaError._PARTITION_EOF, KafkaError.TOPIC_AUTHORIZATION_FAILED)
         return messages if record.error().code() == KafkaError._PARTITION_EOF else None
