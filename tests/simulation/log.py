@@ -8,6 +8,7 @@ from confluent_kafka import murmur2
 from shoal.kafka.codec import codec_for
 from shoal.kafka.marks import advance
 from shoal.kafka.owner import Output
+from shoal.messages.base import ViewPosition
 
 
 class Fenced(Exception):
@@ -58,6 +59,14 @@ class Tail:
                 stamp, messages = codec_for(self._topic).decode(value)
                 if advance(self._marks[partition], stamp):
                     yield from ((key, message) for message in messages)
+
+
+def view_of(broker, feed):
+    """The events that a reader who starts late gets from a feed's view."""
+    for partition in range(broker.partitions):
+        latest = {key: value for _, key, value in broker.records[feed.view, partition]}
+        for value in filter(None, latest.values()):
+            yield from (each for each in codec_for(feed.view).decode(value).messages if type(each) is not ViewPosition)
 
 
 class Commit(Future):

@@ -3,11 +3,10 @@
 import json
 from types import SimpleNamespace
 
-from shoal.kafka.codec import codec_for
 from shoal.messages import events
 from shoal.messages.base import Answer
 from shoal.messages.topics import AGENDAS, CATALOG
-from tests.simulation.log import Tail
+from tests.simulation.log import Tail, view_of
 
 
 class Observer:
@@ -63,9 +62,6 @@ def text_of(operation):
 def from_view(broker):
     """An observer who starts late, and has only the view."""
     observer = Observer(broker)
-    for partition in range(broker.partitions):
-        latest = {key: value for _, key, value in broker.records[AGENDAS.view, partition]}
-        for value in filter(None, latest.values()):
-            for event in codec_for(AGENDAS.view).decode(value).messages:
-                observer.take(event)
+    for event in view_of(broker, AGENDAS):
+        observer.take(event)
     return observer

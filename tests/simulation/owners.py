@@ -18,10 +18,15 @@ class Owners:
     def cores(self):
         return [replica.core for replica in self.current]
 
+    @property
+    def running(self):
+        """Old owners too, who do not know that they are."""
+        return [*self.current, *self._old]
+
     def step(self, crash_chance=0.0):
         """Each does some of what it has to do, and may crash between any two actions."""
         chance = self._chance
-        for replica in [*self.current, *self._old]:
+        for replica in self.running:
             try:
                 for action in self._actions(replica):
                     action()

@@ -2,17 +2,24 @@ import hashlib
 import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 
 from shoal.core.tables import Table
+from shoal.kafka.marks import advance
+from shoal_hatchery.core.chores import Chores
+from shoal_oarfish.core import Oarfish
+from shoal_oarfish.core.statuses import Statuses
 from shoal_scheduler.core import reruns, resolving
 from shoal_scheduler.core.attempts import Attempts
 from shoal_scheduler.core.flow import Flow
 from shoal_scheduler.core.leases import Leases
+from tests.simulation.agents import Agents
 from tests.simulation.log import MemoryLog
 from tests.simulation.pipelines import Pipelines
 from tests.simulation.scenarios import SCENARIOS
+from tests.simulation.webhooks import Webhooks
 
 SEEDS = 40
 
@@ -68,6 +75,11 @@ def release_at_once(leases, holder, release=Leases.release):
     release(leases, holder)
 
 
+def record_any_status(statuses, ended, record=Statuses.record):
+    with patch.object(statuses, "of", return_value=None):
+        return record(statuses, ended)
+
+
 PLANTED = {
     "a checkpoint does not wait for outputs": (MemoryLog, "flush", lambda log: True),
     "an old owner is not fenced": (MemoryLog, "is_fenced", False),
@@ -79,11 +91,20 @@ PLANTED = {
     "a secret is not followed": (resolving, "hidden_in", lambda value, shown: ()),
     "a rerun keeps stale results": ("shoal_scheduler.core.agendas.changes_for", keep_downstream),
 }
+PLANTED_ELSEWHERE = {
+    "repeats are not dropped": (Agents, advance, "__code__", (lambda marks, stamp: True).__code__),
+    "a later status replaces the first": (Webhooks, Statuses, "record", record_any_status),
+    "a POST under way is forgotten": (Webhooks, Oarfish, "unfinished_effects", lambda core: []),
+    "an agent that moves is not stopped": (Agents, Chores, "evict", lambda *_: None),
+    "chores are forgotten": (Agents, Chores, "jobs", lambda chores: []),
+}
+FAULTS = {name: (Pipelines, *fault) for name, fault in PLANTED.items()} | PLANTED_ELSEWHERE
 
 
-@pytest.mark.parametrize("fault", PLANTED.values(), ids=list(PLANTED))
-def test_a_planted_fault_is_caught(fault, monkeypatch):
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_caught(name, monkeypatch):
+    scenario, *fault = FAULTS[name]
     monkeypatch.setattr(*fault)
     with pytest.raises(Exception):  # noqa: B017 - the same seeds pass without the fault, so any failure is its
         for seed in range(SEEDS):
-            Pipelines(seed).run()
+            scenario(seed).run()
