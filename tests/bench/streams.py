@@ -94,7 +94,7 @@ async def batched_on_jetstream(port, count):
     return rate
 
 
-async def singly(address, token, count):
+async def singly(address, token, count, callers=CALLERS):
     """One Publish and one Acknowledge for each message, from many callers at once, and one StreamingPull."""
     async with grpc.aio.insecure_channel(address) as channel:
         publisher, subscriber, metadata = PublisherStub(channel), SubscriberStub(channel), bearer(token)
@@ -120,14 +120,14 @@ async def singly(address, token, count):
                 request = pb.AcknowledgeRequest(id=id, acknowledgeMessage=message.index, partition=message.partition)
                 await subscriber.Acknowledge(request, metadata=metadata)
 
-        await asyncio.gather(pull(), *(work() for work in (publish, acknowledge) for _ in range(CALLERS)))
+        await asyncio.gather(pull(), *(work() for work in (publish, acknowledge) for _ in range(callers)))
         return tally.rate()
 
 
 async def compare(name, ours, peer, theirs, count, pids, at_least):
     """The two take turns, so that both meet the same machine."""
-    await ours(max(count // 2, BATCH))
-    await theirs(max(count // 10, BATCH))
+    await ours(count // 2)
+    await theirs(count // 4)
     their_rates, our_rates, cpu_us = [], [], []
     for _ in range(RUNS):
         their_rates.append(await theirs(count))
@@ -156,3 +156,5 @@ async def main():
             await compare("batches of 500", ours, "JetStream without fsync", theirs, BATCHED, pids, 2)
         ours, theirs = partial(singly, address, shoal.token), partial(singly, bare, "none")
         await compare(f"single calls, {CALLERS} callers", ours, "bare grpcio", theirs, SINGLES, pids, 0.5)
+        ours, theirs = partial(ours, callers=1), partial(theirs, callers=1)
+        await compare("single calls, 1 caller", ours, "bare grpcio", theirs, SINGLES // 10, pids, None)

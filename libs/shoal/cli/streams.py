@@ -192,4 +192,7 @@ def _with_hatchery(customer_id: str, work: Callable[["Hatchery"], Awaitable[T]])
         async with Hatchery(customer_id=customer_id, patience_seconds=PATIENCE_SECONDS) as hatchery:
             return await work(hatchery)
 
-    return asyncio.run(run())
+    try:
+        return asyncio.run(run())
+    except UnicodeError:
+        raise ShoalError("an id or a key is not valid UTF-8") from None

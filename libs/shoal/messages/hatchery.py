@@ -205,6 +205,13 @@ class AgentProbed(Message):
     reason: str = ""
 
 
+class StraysListed(Message):
+    """A component has begun to list agents that it was not given."""
+
+    key: str
+    agent_ids: tuple[str, ...]
+
+
 class ChoreDone(Message):
     """A stray agent was stopped, or a topic or group deleted."""
 
@@ -244,6 +251,8 @@ class ForwardedCall(Message):
     type: str
     """The name of the request's protobuf message."""
     request: bytes
+    reader: str = ""
+    """Tells a subscription's readers apart."""
 
 
 class CallAbandoned(Message):
@@ -292,6 +301,7 @@ COMMANDS: tuple[type[Message], ...] = (
     CancelHatching,
     ComponentProbed,
     AgentProbed,
+    StraysListed,
     ChoreDone,
     StreamMeasured,
     SubscriptionMeasured,

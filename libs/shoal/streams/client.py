@@ -8,7 +8,7 @@ from typing import Any, Self
 from shoal.connection import find
 from shoal.streams.link import Link
 from shoal.streams.subscription import Subscription
-from shoal.streams.wire import as_bytes
+from shoal.streams.wire import CUSTOMER_METADATA, as_bytes
 from shoal.stubs import scynet_pb2 as scynet
 from shoal.stubs.streams_pb2 import SubscribeRequest
 
@@ -32,7 +32,7 @@ class Hatchery:
         patience_seconds: float = 60,
     ) -> None:
         link = Link(find("hatchery", address, token, data), ca_file, patience_seconds)
-        self.link = link.acting_for(customer_id) if customer_id else link
+        self.link = link.adding(CUSTOMER_METADATA, customer_id) if customer_id else link
 
     async def __aenter__(self) -> Self:
         return self
@@ -43,8 +43,7 @@ class Hatchery:
     def acting_for(self, customer_id: str) -> Self:
         """The same connection, for one of the token's customers."""
         other = copy(self)
-        other.link = self.link.acting_for(customer_id)
-        other.link.stubs = self.link.stubs
+        other.link = self.link.adding(CUSTOMER_METADATA, customer_id)
         return other
 
     async def publish(self, stream: str, data: Any, *, key: int = 0, partition_key: str = "") -> str:

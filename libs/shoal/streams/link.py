@@ -1,7 +1,7 @@
 """Calls to the hatchery, with the caller's token, tried again while it is away."""
 
 from copy import copy
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,7 +11,6 @@ from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_r
 
 from shoal.channel import bearer, open_channel
 from shoal.connection import Connection, NotConnected, ShoalError
-from shoal.streams.wire import CUSTOMER_METADATA
 from shoal.stubs.scynet_pb2_grpc import HatcheryStub, PublisherStub, SubscriberStub
 from shoal.stubs.streams_pb2_grpc import StreamsStub
 
@@ -37,17 +36,19 @@ class Stubs:
 
 class Link:
     def __init__(self, connection: Connection, ca_file: str | Path, patience_seconds: float) -> None:
-        self._connection, self._ca_file, self.patience_seconds = connection, ca_file, patience_seconds
+        self._connection, self.patience_seconds = connection, patience_seconds
+        # On first use, since a channel belongs to the event loop that it is made on.
+        self._stubs = cache(lambda: Stubs(open_channel(connection.address, ca_file)))
         self.metadata = bearer(connection.token)
 
-    @cached_property
+    @property
     def stubs(self) -> Stubs:
-        """Made on first use, since a channel belongs to the event loop that it is made on."""
-        return Stubs(open_channel(self._connection.address, self._ca_file))
+        return self._stubs()
 
-    def acting_for(self, customer_id: str) -> "Link":
+    def adding(self, name: str, value: str) -> "Link":
+        """The same channel, with one more piece of metadata."""
         link = copy(self)
-        link.metadata = (*bearer(self._connection.token), (CUSTOMER_METADATA, quote(customer_id)))
+        link.metadata = tuple((dict(self.metadata) | {name: quote(value)}).items())
         return link
 
     async def call(self, method: Any, request: Any) -> Any:

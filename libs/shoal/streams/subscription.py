@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import uuid
 from collections import deque
 from contextlib import suppress
 from typing import Any, Self
@@ -11,6 +12,7 @@ import msgspec
 
 from shoal.connection import NotConnected, ShoalError
 from shoal.streams.link import Link, is_passing
+from shoal.streams.wire import READER_METADATA
 from shoal.stubs.scynet_pb2 import DataMessage, PullRequest
 from shoal.stubs.streams_pb2 import Settlement, SubscribeRequest
 
@@ -61,7 +63,8 @@ class Subscription:
     stream: str
 
     def __init__(self, link: Link, request: SubscribeRequest) -> None:
-        self._link, self._request, self.id = link, request, request.subscription.id
+        self._request, self.id = request, request.subscription.id
+        self._link = link.adding(READER_METADATA, uuid.uuid4().hex)
         self._is_ordered = request.subscription.strongOrdering
         self._arrived: deque[DataMessage] = deque()
         self._handed_out: set[str] = set()
@@ -91,7 +94,7 @@ class Subscription:
             self._failed += self._handed_out
         unused = [*([] if has_raised else self._handed_out), *(message.index for message in self._arrived)]
         try:
-            await self._send(unused)
+            await self._send(unused, rewind=self._is_ordered)
         except ShoalError:
             if kind is None:  # or it would hide what was raised
                 raise
@@ -140,7 +143,7 @@ class Subscription:
         stubs, metadata = self._link.stubs, self._link.metadata
         while True:
             try:
-                # A reply that was lost, or an earlier reader, may hold the first messages.
+                # A reply that was lost may have held the first messages.
                 await stubs.streams.Settle(Settlement(id=self.id, rewind=True), metadata=metadata)
                 while True:
                     await self._is_awaited.wait()
@@ -164,11 +167,11 @@ class Subscription:
                 logger.warning("%s; still trying", error)
                 self._has_verdicts.set()
 
-    async def _send(self, released: list[str]) -> None:
+    async def _send(self, released: list[str], rewind: bool = False) -> None:
         async with self._sending:
             done, failed = list(self._done), list(self._failed)
-            if done or failed or released:
-                settlement = Settlement(id=self.id, acknowledge=done, nack=failed, release=released)
+            if done or failed or released or rewind:
+                settlement = Settlement(id=self.id, acknowledge=done, nack=failed, release=released, rewind=rewind)
                 await self._link.call(self._link.stubs.streams.Settle, settlement)
                 del self._done[: len(done)], self._failed[: len(failed)]
 

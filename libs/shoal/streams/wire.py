@@ -6,6 +6,8 @@ import msgspec
 
 CUSTOMER_METADATA = "shoal-customer"
 """Names the customer that a call acts for, percent-encoded."""
+READER_METADATA = "shoal-reader"
+"""Names a call's reader. Without it, each streaming call is a reader, and all other calls together are one."""
 
 
 def as_bytes(data: Any) -> bytes:

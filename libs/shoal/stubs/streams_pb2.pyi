@@ -99,7 +99,7 @@ class Settlement(_message.Message):
     extend_seconds: _builtins.float
     """The new deadline. Zero is the subscription's own."""
     rewind: _builtins.bool
-    """Release all that an ordered subscription has outstanding, so that its next reader starts with the first of them."""
+    """Release all that this reader holds of an ordered subscription. A reader is named by the metadata `shoal-reader`."""
     @_builtins.property
     def acknowledge(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Done with."""

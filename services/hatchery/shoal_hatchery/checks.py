@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from google.protobuf.message import Message
-
 from shoal.domain.problems import Refusal
 from shoal.stubs.scynet_pb2 import Agent, PublishRequest
 
@@ -11,7 +9,6 @@ LONGEST_ID = 16_384
 LONGEST_LIST = 1000
 MOST_MESSAGES = 50_000
 LARGEST_REQUEST_BYTES = 16 << 20
-"""It may have to travel to another replica in one record."""
 LONGEST_DEADLINE_SECONDS = 86_400
 
 
@@ -35,10 +32,9 @@ def check_seconds(seconds: float, field: str) -> float:
     return seconds
 
 
-def check_size(request: Message) -> int:
-    if (size := request.ByteSize()) > LARGEST_REQUEST_BYTES:
+def check_size(size: int) -> None:
+    if size > LARGEST_REQUEST_BYTES:
         raise Refusal.of(400, f"the request has {size} bytes, over the limit of {LARGEST_REQUEST_BYTES}; split it")
-    return size
 
 
 def check_publish(request: PublishRequest, message_bytes: int) -> None:
@@ -47,12 +43,15 @@ def check_publish(request: PublishRequest, message_bytes: int) -> None:
         raise Refusal.of(
             400, f"message has {len(request.message)} entries, over the limit of {MOST_MESSAGES}; split it"
         )
+    total = 0  # ByteSize would serialise the whole request
     for number, message in enumerate(request.message):
-        if len(message.data) > message_bytes:
-            raise _too_large(f"message[{number}].data", len(message.data), message_bytes)
-        if len(message.partitionKey) > LONGEST_ID:
-            check_id(message.partitionKey, f"message[{number}].partitionKey")
-    check_size(request)
+        size, name = len(message.data), message.partitionKey
+        if size > message_bytes:
+            raise _too_large(f"message[{number}].data", size, message_bytes)
+        if len(name) > LONGEST_ID:
+            check_id(name, f"message[{number}].partitionKey")
+        total += size + len(name)
+    check_size(total)
 
 
 def checked_egg(agent: Agent, message_bytes: int) -> bytes:

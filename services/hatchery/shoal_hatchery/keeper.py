@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -12,12 +13,13 @@ import grpc
 from confluent_kafka import KafkaError, KafkaException
 
 from shoal.config.hatchery import HatcheryConfig
-from shoal.domain.catalog import Catalog
+from shoal.kafka.catalog import CatalogMirror
 from shoal.kafka.cluster import Cluster
-from shoal.messages.hatchery import AgentProbed, ChoreDone, ComponentProbed
+from shoal.messages.hatchery import AgentProbed, ChoreDone, ComponentProbed, StraysListed
 from shoal.streams.wire import CUSTOMER_METADATA
 from shoal.stubs import scynet_pb2 as scynet
 from shoal.stubs.scynet_pb2_grpc import ComponentStub
+from shoal_hatchery.checks import LONGEST_ID, LONGEST_LIST
 from shoal_hatchery.core.jobs import Discard, Evict, Job, KeepAgent, WatchComponent
 from shoal_hatchery.directory import Directory
 from shoal_hatchery.tasks import Tasks
@@ -46,10 +48,12 @@ class _Link:
 
 
 class Keeper:
-    def __init__(self, config: HatcheryConfig, cluster: Cluster, directory: Directory, catalog: Catalog) -> None:
+    def __init__(self, config: HatcheryConfig, cluster: Cluster, directory: Directory, catalog: CatalogMirror) -> None:
         self._config, self._cluster, self._catalog, self._report = config, cluster, catalog, directory.report
         self._links: dict[str, _Link] = {}
         self._tasks = Tasks()
+        self._about_agents: dict[tuple[str, str], tuple[str, str]] = {}
+        """For each job that starts or stops an agent: the component, and the agent's id."""
 
     def perform(self, job: Job) -> None:
         if isinstance(job.work, WatchComponent):
@@ -57,13 +61,17 @@ class Keeper:
                 self._links[job.key] = _link_to(job.work.target)
         elif job.kind == "component":
             self._links.pop(job.key, None)
-        self._tasks.cancel((job.kind, job.key))
+        self._tasks.cancel(name := (job.kind, job.key))
+        self._about_agents.pop(name, None)
+        if isinstance(job.work, KeepAgent | Evict):
+            self._about_agents[name] = job.work.component_key, job.work.agent_id
         if job.work:
-            self._tasks.start((job.kind, job.key), self._do(job.key, job.work))
+            self._tasks.start(name, self._do(job.key, job.work))
 
     def drop_all(self) -> None:
         self._tasks.cancel_all()
         self._links.clear()
+        self._about_agents.clear()
 
     def _do(self, key: str, work: WatchComponent | KeepAgent | Evict | Discard) -> Coroutine[Any, Any, None]:
         match work:
@@ -78,11 +86,12 @@ class Keeper:
 
     async def _watch(self, key: str, work: WatchComponent) -> None:
         link, heard_at = self._links[key], time.monotonic()
+        strays: frozenset[str] = frozenset()
         while True:
-            if work.token_hash and self._catalog.caller(work.token_hash, int(time.time() * 1000)) is None:
+            if work.token_hash and await self._is_revoked(work.token_hash):
                 return self._report(ComponentProbed(key, False, "its token was revoked, or has expired"))
             try:
-                await self._list(link)
+                strays = await self._look_for_strays(key, link, strays)
                 heard_at, fault = time.monotonic(), None
             except grpc.aio.AioRpcError as error:
                 fault = error
@@ -93,6 +102,21 @@ class Keeper:
             if work.alive and fault and time.monotonic() - heard_at >= self._config.component_silence_seconds:
                 return self._report(ComponentProbed(key, False, f"AgentList gave {fault.code().name}"))
             await asyncio.sleep(self._config.reconcile_seconds)
+
+    async def _look_for_strays(self, key: str, link: _Link, known: frozenset[str]) -> frozenset[str]:
+        accounted_for = {id for component_key, id in self._about_agents.values() if component_key == key}
+        strays = await self._list(link) - accounted_for
+        if new := sorted(id for id in strays - known if len(id) <= LONGEST_ID)[:LONGEST_LIST]:
+            self._report(StraysListed(key, tuple(new)))
+        return strays & known.union(new)
+
+    async def _is_revoked(self, token_hash: str) -> bool:
+        def is_unknown() -> bool:
+            return self._catalog.catalog.caller(token_hash, int(time.time() * 1000)) is None
+
+        if is_unknown():
+            await self._catalog.reader.caught_up(None)  # it may only be new
+        return is_unknown()
 
     async def _list(self, link: _Link) -> frozenset[str]:
         asked_at = time.monotonic()
@@ -121,9 +145,10 @@ class Keeper:
                 return self._report(AgentProbed(key, work.placement, False, "its component says it is not running"))
 
     async def _start(self, link: _Link, work: KeepAgent) -> None:
-        is_listed = work.progress == "unknown" and work.agent_id in await self._list(link)
-        if is_listed and await self._is_running(link, work.agent_id):
-            return
+        with suppress(grpc.aio.AioRpcError):  # starting it twice is better than never
+            is_listed = work.progress == "unknown" and work.agent_id in await self._list(link)
+            if is_listed and await self._is_running(link, work.agent_id):
+                return
         egg = scynet.Agent.FromString(work.egg)
         egg.componentId = work.component_id
         customer = [(CUSTOMER_METADATA, quote(work.customer_id))]

@@ -31,7 +31,7 @@ async def main(service: Service) -> None:
     desk = Desk(Broker(config.hatchery, cluster), directory, cluster.partition_of)
     router = Router(cluster, outbox, directory, desk)
     peers = Peers(config, cluster.layout.id, router)
-    keeper = Keeper(config.hatchery, cluster, directory, catalog.catalog)
+    keeper = Keeper(config.hatchery, cluster, directory, catalog)
     schedules = Schedules(config, cluster, outbox, catalog.catalog, directory, router)
     duties = Duties(catalog, directory, keeper, desk, router, peers, schedules)
 
@@ -42,7 +42,7 @@ async def main(service: Service) -> None:
 
     for part in (catalog, directory, runners, desk, router):
         service.spawn(part.run())
-    await catalog.loaded.wait()  # or every component that has a token would seem revoked
+    await catalog.loaded.wait()  # or every schedule would seem deleted
     service.host(Host(config, cluster, Registry, greeting=[_settings(config)], effects=duties))
     for ready in (directory.loaded, runners.listening, router.listening):
         await ready.wait()

@@ -17,6 +17,7 @@ component_silence_seconds = 2
 def system(kafka):
     with Services(kafka, CONFIG, ["hatchery", "scheduler", "agenda-api"]) as running:
         yield running
+        assert "Traceback" not in running.logs("hatchery"), running.logs("hatchery")
 
 
 @pytest.fixture(scope="package")

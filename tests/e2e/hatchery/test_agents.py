@@ -1,6 +1,7 @@
 """Components and agents, and the operations and schedules that join them to agendas."""
 
 import json
+import socket
 
 from shoal.messages.topics import DEAD_LETTERS, HATCHERY
 from shoal.stubs import scynet_pb2 as pb
@@ -59,6 +60,9 @@ def test_a_dead_components_agent_moves_and_is_stopped_there_when_it_returns(syst
     first.listen()
     eventually(lambda: first.stops == [id] and listed(system, "component", first.id)["alive"])
     assert reaches(system, id, "running")["componentId"] == second.id
+    # A late start by a replica that was cut off is undone, but an agent of the component's own is left alone.
+    first.agents |= {"its own": pb.Agent(uuid="its own"), id: second.egg(id)}
+    eventually(lambda: list(first.agents) == ["its own"])
 
 
 def test_unregistering_stops_and_deletes_the_agents(system, wire, component):
@@ -186,5 +190,5 @@ def test_revoking_a_token_ends_its_open_calls_and_its_components(system, compone
 
 def test_a_customer_cannot_have_a_private_address_called(system):
     wire, _ = token_for(system, fresh())
-    with refused("PERMISSION_DENIED", "[webhooks] allow"):
-        wire.RegisterComponent(pb.ComponentRegisterRequest(uuid="c", address="127.0.0.2:9"))
+    with socket.create_server(("127.0.0.2", 0)) as private, refused("PERMISSION_DENIED", "[webhooks] allow"):
+        wire.RegisterComponent(pb.ComponentRegisterRequest(uuid="c", address=f"127.0.0.2:{private.getsockname()[1]}"))

@@ -124,9 +124,11 @@ def test_a_closed_stream_gives_an_ordered_subscription_back_from_its_first_unack
     call = wire.StreamingPull(pb.StreamingPullRequest(id=id))
     first = [reply.message for reply in itertools.islice(call, 40)]
     wire.ack(id, *first[:5])
+    wire.publish(listed(system, "subscription", id)["stream"], "later")
+    assert wire.drain(id) == []  # another reader would overtake
     call.cancel()
     assert texts(first) == NUMBERS
-    assert texts(wire.pull(id, 35)) == NUMBERS[5:]
+    assert texts(wire.pull(id, 36)) == [*NUMBERS[5:], "later"]
 
 
 def test_a_seek_moves_every_partition(system, wire):

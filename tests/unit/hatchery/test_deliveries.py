@@ -160,6 +160,23 @@ def test_only_the_first_of_an_ordered_batch_is_blamed_for_its_time_out():
     assert ([entry[1] & OFFSET_MASK for entry in log.deliveries.dead], log.take()) == ([0], [1, 2])
 
 
+def test_an_ordered_subscription_has_one_reader_at_a_time():
+    log = Log([0, 0, 0], ordered=True)
+    log.take(1)
+    log.deliveries.rewind("another")
+    assert log.deliveries.take(9, log.ends, 0, "another") == []
+    log.ack(0)
+    assert len(log.deliveries.take(9, log.ends, 0, "another")) == 2
+
+
+def test_a_message_that_loses_its_dead_letter_stream_is_delivered_again():
+    log = Log([0], maximum_deliveries=1)
+    log.nack(*log.take())
+    assert log.take() == []
+    log.deliveries.change_terms(Terms(False, 1, 0, 10))
+    assert log.take() == [0]
+
+
 def test_a_batch_fits_a_default_client_but_is_never_empty():
     assert Log([0] * 5, size=BATCH_BYTES // 2).take() == [0, 1]
     assert Log([0] * 5, size=BATCH_BYTES * 2).take() == [0]

@@ -1,6 +1,7 @@
 """Scynet's Publisher and Subscriber services, and Shoal's Streams."""
 
 import asyncio
+import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -9,11 +10,13 @@ import grpc
 from shoal.domain.problems import Refusal
 from shoal.kafka.outbox import KafkaUnavailable
 from shoal.messages.hatchery import OpenStream, Remove
+from shoal.streams.wire import READER_METADATA
 from shoal.stubs import scynet_pb2 as scynet
 from shoal.stubs.streams_pb2 import Settlement, SubscribeRequest, SubscribeResponse
 from shoal_hatchery.calls.backend import Scope, Servicer, brief, lasting
 from shoal_hatchery.calls.subscribing import subscribe
 from shoal_hatchery.checks import check_id, check_publish, check_seconds, check_size
+from shoal_hatchery.gate import metadata
 from shoal_hatchery.streams.records import partition_in
 
 SINGLES_AT_ONCE = 32
@@ -48,17 +51,19 @@ class _Receiving(Servicer):
         """`send` takes each message that it has written off the list of the indexes of those that it has not."""
         owner = await self._owner(request.id, scope)
         unsent: list[str] = []
+        reader = _reader(scope) or uuid.uuid4().hex
         await scope.call.send_initial_metadata(())
         try:
             while True:
-                batch: scynet.PullResponse = await self.router.call(owner, request.id, request)
+                batch: scynet.PullResponse = await self.router.call(owner, request.id, request, reader)
                 if batch.messages:
                     await send(batch, unsent)
                 elif request.returnImmediately:
                     return
         except (asyncio.CancelledError, grpc.aio.BaseError):
             with suppress(Refusal, KafkaUnavailable):
-                await asyncio.shield(self.router.call(owner, request.id, Settlement(release=unsent, rewind=True)))
+                leaving = Settlement(release=unsent, rewind=True)
+                await asyncio.shield(self.router.call(owner, request.id, leaving, reader))
             raise
 
 
@@ -112,7 +117,7 @@ class Subscriber(_Receiving):
         with suppress(TimeoutError):
             async with asyncio.timeout(max(left_seconds - ANSWER_MARGIN_SECONDS, left_seconds / 2) if waits else None):
                 while True:
-                    batch: scynet.PullResponse = await self.router.call(owner, request.id, request)
+                    batch: scynet.PullResponse = await self.router.call(owner, request.id, request, _reader(scope))
                     if batch.messages or request.returnImmediately:
                         return batch
         return scynet.PullResponse()
@@ -131,9 +136,9 @@ class Streams(_Receiving):
     @brief
     async def Settle(self, request: Settlement, scope: Scope) -> scynet.Void:
         owner = await self._owner(request.id, scope)
-        check_size(request)
+        check_size(request.ByteSize())
         check_seconds(request.extend_seconds, "extend_seconds")
-        response: scynet.Void = await self.router.call(owner, request.id, request)
+        response: scynet.Void = await self.router.call(owner, request.id, request, _reader(scope))
         return response
 
     @brief
@@ -147,3 +152,7 @@ class Streams(_Receiving):
         owner = await scope.owner_of(self.directory.agents, request.uuid, "uuid")
         await self.directory.ask(Remove("", owner, request.uuid, "agent"))
         return scynet.Void()
+
+
+def _reader(scope: Scope) -> str:
+    return metadata(scope.call, READER_METADATA)

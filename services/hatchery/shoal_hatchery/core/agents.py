@@ -27,6 +27,7 @@ from shoal.messages.hatchery import (
     RegisterAgent,
     RegisterComponent,
     Removed,
+    StraysListed,
 )
 from shoal.messages.topics import DAY_MS, HATCHERY
 from shoal_hatchery.core.chores import Chores
@@ -112,6 +113,11 @@ class Agents:
             for key in sorted(self._hosted[report.key].values()):
                 self._change(key, self.agents[key], "waiting", reason="its component stopped answering")
         self.place_waiting()
+
+    def stop_strays(self, report: StraysListed) -> None:
+        if component := self.components.get(report.key):
+            for id in report.agent_ids:
+                self._chores.evict_again(report.key, component.target, id)
 
     def remove_component(self, customer_id: str, id: str) -> None:
         key = key_of(customer_id, id)
@@ -224,6 +230,7 @@ class Agents:
                 self._evict(agent, DEAD_COMPONENT_KEPT_MS)
         reason = agent.told.reason if agent.told.state == "restarting" else ""
         agent.placement = self._context.offset
+        self._chores.readmit(chosen, agent.told.id)
         self._change(key, agent, "starting", chosen, component_id=self.components[chosen].told.id, reason=reason)
         self._context.effects.append(_keep(key, agent, "unknown" if last else "new"))
 

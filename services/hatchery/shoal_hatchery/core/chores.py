@@ -5,6 +5,7 @@ from typing import Literal, cast
 from msgspec.structs import replace
 
 from shoal.core import Context
+from shoal.messages.topics import DAY_MS
 from shoal_hatchery.core.jobs import Discard, Evict, Job
 from shoal_hatchery.core.names import key_of
 
@@ -15,6 +16,7 @@ class Chores:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._rows = context.table("chores", cast(type[Chore], Chore))
+        self._evicted = context.archive("evicted", bool)
         for key, chore in self._rows.items():
             self._time(key, chore)
 
@@ -24,6 +26,19 @@ class Chores:
     def evict(self, component_key: str, target: str, agent_id: str, patience_ms: int) -> None:
         until_ms = self._context.now_ms + patience_ms
         self._add(key_of(component_key, agent_id), Evict(component_key, target, agent_id, until_ms))
+        self._evicted.put(key_of(component_key, agent_id), True, self._context.now_ms + DAY_MS)
+
+    def evict_again(self, component_key: str, target: str, agent_id: str) -> None:
+        """A replica that had not yet learnt that it was replaced may have started it after its eviction.
+
+        Other strays are left alone: a component may run agents of its own.
+        """
+        if self._evicted.get(key_of(component_key, agent_id)) and not self.is_evicting(component_key, agent_id):
+            self.evict(component_key, target, agent_id, DAY_MS)
+
+    def readmit(self, component_key: str, agent_id: str) -> None:
+        if self._evicted.get(key := key_of(component_key, agent_id)):
+            self._evicted.delete(key)
 
     def discard(self, kind: Literal["topic", "group"], name: str) -> None:
         self._add(name, Discard(kind, name))

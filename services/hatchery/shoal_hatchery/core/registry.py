@@ -46,6 +46,8 @@ class Registry(Core):
                 self._agents.probe_component(message)
             case messages.AgentProbed():
                 self._agents.probe_agent(message)
+            case messages.StraysListed():
+                self._agents.stop_strays(message)
             case messages.ChoreDone():
                 self._end_chore(message.key)
             case messages.StreamMeasured():

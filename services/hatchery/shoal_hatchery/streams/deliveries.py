@@ -61,19 +61,28 @@ class Deliveries:
         self.failures: dict[int, int] = {}
         self.dead: list[Entry] = []
         """For the shell to move to the dead-letter stream, and then acknowledge."""
+        self.holder = ""
+        """The reader that took last. While it holds messages of an ordered subscription, no other gets any."""
         self._returned: list[tuple[int, int, Entry]] = []
         self._turn = count()
         self._leased_bytes = 0
         self._earliest_deadline = inf
 
-    @property
-    def is_full(self) -> bool:
-        return len(self.leases) >= self.terms.buffer_size or self._leased_bytes >= OUTSTANDING_BYTES
+    def change_terms(self, terms: Terms) -> None:
+        self.terms = terms
+        while self.dead and not terms.dead_letter_stream:
+            self._return(self.dead.pop())
 
-    def take(self, most: int, ends: Sequence[int], now: float) -> list[DataMessage]:
+    def has_room(self, reader: str) -> bool:
+        if self.terms.ordered and self.leases and reader != self.holder:
+            return False
+        return len(self.leases) < self.terms.buffer_size and self._leased_bytes < OUTSTANDING_BYTES
+
+    def take(self, most: int, ends: Sequence[int], now: float, reader: str = "") -> list[DataMessage]:
         """Deliver the oldest messages. `ends` has each partition's next offset."""
-        if self.is_full:
+        if not self.has_room(reader):
             return []
+        self.holder = reader
         most = min(most, self.terms.buffer_size - len(self.leases))
         deadline, full_bytes = now + self.terms.acknowledge_seconds, self._leased_bytes + BATCH_BYTES
         batch: list[DataMessage] = []
@@ -183,7 +192,15 @@ class Deliveries:
             if most and self.failures.get(entry[1], 0) >= most:
                 self.dead.append(entry)
             else:
-                heappush(self._returned, (entry[0], next(self._turn), self._own_copy(entry, True)))
+                self._return(entry)
+
+    def rewind(self, reader: str) -> None:
+        """A reader has gone, so the next one need not wait for the deadline."""
+        if self.terms.ordered and reader == self.holder:
+            self.take_back(list(self.leases), has_failed=False)
+
+    def _return(self, entry: Entry) -> None:
+        heappush(self._returned, (entry[0], next(self._turn), self._own_copy(entry, True)))
 
     def _is_open(self, place: int) -> bool:
         return place & OFFSET_MASK in self.lanes[place >> PARTITION_SHIFT].progress.open

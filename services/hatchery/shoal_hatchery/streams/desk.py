@@ -77,22 +77,21 @@ class Desk:
                 self._close(name)
         self._streams = {name: stream for name, stream in self._streams.items() if self.owns(stream.row)}
 
-    async def serve(self, customer_id: str, id: str, request: Request) -> Response:
+    async def serve(self, customer_id: str, id: str, request: Request, reader: str) -> Response:
         """Raises Refusal, KafkaUnavailable or Moved."""
         name = customer_id, id
         if isinstance(request, scynet.PublishRequest):
             stream = self._streams.get(name) or await self._stream(name)
             self._active.set()
-            messages = list(request.message)
-            return scynet.PublishResponse(index=await stream.publish(messages) if messages else ())
+            return scynet.PublishResponse(index=await stream.publish(list(request.message)))
         opened = self._subscriptions.get(name) or await self._subscription(name)
         opened.used_at = time.monotonic()
         if isinstance(request, Settlement):
-            await opened.subscription.settle(request)
+            await opened.subscription.settle(request, reader)
         elif isinstance(request, scynet.PullRequest):
             most = min(request.maxMessages or LARGEST_BATCH, LARGEST_BATCH)
-            batch = await opened.subscription.pull(most, 0 if request.returnImmediately else PULL_WAIT_SECONDS)
-            return scynet.PullResponse(messages=batch)
+            wait_seconds = 0 if request.returnImmediately else PULL_WAIT_SECONDS
+            return scynet.PullResponse(messages=await opened.subscription.pull(most, wait_seconds, reader))
         else:
             async with opened.seeking:
                 await self._seek(opened.subscription, request)
@@ -187,7 +186,7 @@ class Desk:
             self._tasks.start(("bury", name), self._bury(subscription))
         if subscription.has_news and ("commit", name) not in self._tasks:  # so the next owner knows what was delivered
             self._tasks.start(("commit", name), _if_possible(subscription.commit()))
-        if subscription.pulls_waiting:
+        if subscription.waiting_pulls:
             opened.used_at = now
             if number % ROUNDS_FOR_A_LOOK == 0 and stream not in self._tasks:
                 self._tasks.start(stream, _if_possible(stream.look_for_others()))
@@ -218,8 +217,8 @@ class Desk:
                 await self.forward(row.customer_id, row.terms.dead_letter_stream, request)
                 del deliveries.dead[: len(entries)]
                 deliveries.acknowledge(entry[1] for entry in entries)
-                subscription.has_news = True
                 subscription.wake()
+                await subscription.commit()
 
     async def _keep_offsets(self) -> None:
         await asyncio.sleep(IDLE_SECONDS)

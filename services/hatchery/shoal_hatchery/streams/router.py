@@ -10,9 +10,10 @@ from shoal.kafka.cluster import Cluster
 from shoal.kafka.outbox import KafkaUnavailable, Outbox
 from shoal.kafka.reader import Reader
 from shoal.messages.hatchery import CallAbandoned, CallAnswered, CallsTakenOver, ForwardedCall
-from shoal.messages.topics import HATCHERY_CALLS, HATCHERY_REPLIES
+from shoal.messages.topics import HATCHERY_CALLS, HATCHERY_REPLIES, MAXIMUM_RECORD_BYTES
 from shoal.stubs import scynet_pb2 as scynet
 from shoal.stubs.streams_pb2 import Settlement
+from shoal_hatchery.checks import check_size
 from shoal_hatchery.directory import PATIENCE_SECONDS, Directory, Listing
 from shoal_hatchery.streams.desk import Desk, Request
 from shoal_hatchery.streams.subscription import Moved
@@ -44,7 +45,7 @@ class Router:
         self.listening = asyncio.Event()
         desk.forward = self.call
 
-    async def call(self, customer_id: str, id: str, request: Request) -> Any:
+    async def call(self, customer_id: str, id: str, request: Request, reader: str = "") -> Any:
         """`id` names a stream to publish to, or else a subscription. Raises Refusal or KafkaUnavailable."""
         is_publish = type(request) is scynet.PublishRequest
         listing: Listing[Any] = self._directory.streams if is_publish else self._directory.subscriptions
@@ -53,18 +54,20 @@ class Router:
             partition = self._desk.partition_of(row.topic)
             try:
                 if partition in self._desk.partitions:
-                    return await self._desk.serve(customer_id, id, request)
-                return await self._forward(partition, customer_id, id, request)
+                    return await self._desk.serve(customer_id, id, request, reader)
+                return await self._forward(partition, customer_id, id, request, reader)
             except Moved:
                 await asyncio.sleep(0)
 
-    async def _forward(self, partition: int, customer_id: str, id: str, request: Request) -> Any:
+    async def _forward(self, partition: int, customer_id: str, id: str, request: Request, reader: str) -> Any:
         if self._outbox.congested:
             raise KafkaUnavailable
         call_id, term = f"{self._prefix}-{next(self._count)}", self._terms.get(partition, "")
-        waiting = self._waiting[call_id] = _Waiting(partition, term, asyncio.get_running_loop().create_future())
         body = request.SerializeToString() if term else b""
-        call = ForwardedCall(call_id, term, customer_id, id, type(request).__name__, body)
+        if len(body) > MAXIMUM_RECORD_BYTES // 2:  # only fields that no check looks at can make it so
+            check_size(len(body))
+        waiting = self._waiting[call_id] = _Waiting(partition, term, asyncio.get_running_loop().create_future())
+        call = ForwardedCall(call_id, term, customer_id, id, type(request).__name__, body, reader)
         self._outbox.send(HATCHERY_CALLS, partition, call)
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
@@ -123,7 +126,8 @@ class Router:
 
     async def _answer(self, call: ForwardedCall) -> None:
         try:
-            response = await self._desk.serve(call.customer_id, call.id, _REQUESTS[call.type].FromString(call.request))
+            request = _REQUESTS[call.type].FromString(call.request)
+            response = await self._desk.serve(call.customer_id, call.id, request, call.reader)
             answer = CallAnswered(call.call_id, 200, response.SerializeToString())
         except Refusal as refusal:
             answer = CallAnswered(call.call_id, refusal.status, error=refusal.problems[0].text)

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, murmur2
+from confluent_kafka import KafkaError, KafkaException, Producer, murmur2
 from confluent_kafka import Message as KafkaRecord
 from confluent_kafka.admin import OffsetSpec
 
@@ -22,7 +23,7 @@ Listener = Callable[[dict[int, list[Entry]]], None]
 
 
 class Writer:
-    """Collects the producer's reports on the event loop. A thread would fight it for the interpreter at each one."""
+    """Drives the producer from the event loop. A thread would fight it for the interpreter at every message."""
 
     def __init__(self, broker: Broker) -> None:
         self.backlog_bytes = 0
@@ -36,13 +37,13 @@ class Writer:
     async def run(self) -> None:
         while True:
             await self._wanted.wait()
-            quiet_turns = 0
+            producer, quiet_turns = self._broker.producer(), 0
             while self._busy:
-                await asyncio.sleep(0.001 if quiet_turns < 100 else 0.02)
-                quiet_turns += 1
-                if self._broker.producer().poll(0):
-                    quiet_turns = 0
-                    self._busy = {stream for stream in self._busy if stream.settle()}
+                for stream in self._busy:  # what came in during one turn shares a request to the broker
+                    stream.write(producer)
+                await asyncio.sleep(0.001 if quiet_turns < 50 else 0.01)
+                quiet_turns = 0 if producer.poll(0) else quiet_turns + 1
+                self._busy = {stream for stream in self._busy if stream.settle()}
             self._wanted.clear()
 
 
@@ -55,8 +56,26 @@ class _Publish:
         self.messages, self.first_order, self.unreported, self.has_failed = messages, first_order, 0, False
         self.partitions: list[int] = []
         self.sizes: list[int] = []
-        self.offsets: dict[int | None, deque[int]] = {}
+        self.offsets: defaultdict[Any, deque[int]] = defaultdict(deque)
         self.confirmed = asyncio.get_running_loop().create_future()
+
+    def write(self, producer: Producer, topic: str, partition_count: int) -> None:
+        produce, report, order = producer.produce, self.report, self.first_order
+        partitions, sizes = self.partitions, self.sizes
+        try:
+            for message in self.messages:
+                data, name = message.data, message.partitionKey
+                partition = _partition_of(name, partition_count) if name else 0
+                value = encode(message.key, order, data)
+                produce(topic, value, name or None, partition, report, timestamp=order // 1_000_000)
+                partitions.append(partition)
+                sizes.append(len(data) + len(name) + ENTRY_BYTES)
+                order += 1
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError._FATAL:
+                raise
+            self.has_failed = True
+        self.unreported = len(partitions)
 
     def report(self, error: KafkaError | None, record: KafkaRecord) -> None:
         self.unreported -= 1
@@ -65,6 +84,18 @@ class _Publish:
         else:
             self.offsets[record.partition()].append(record.offset() or 0)
 
+    def index(self, fresh: dict[int, list[Entry]]) -> list[str]:
+        """Make the messages ready for delivery."""
+        indexes, offsets, order = [], self.offsets, self.first_order
+        for message, partition, size in zip(self.messages, self.partitions, self.sizes, strict=True):
+            place = partition << PARTITION_SHIFT | offsets[partition].popleft()
+            message.index = index = str(place)
+            message.partition, message.redelivary = partition, False
+            fresh[partition].append((order, place, message, size))
+            indexes.append(index)
+            order += 1
+        return indexes
+
 
 class Stream:
     def __init__(self, row: StreamChanged, broker: Broker, writer: Writer, ends: list[int]) -> None:
@@ -72,39 +103,26 @@ class Stream:
         self.ends = ends
         """Each partition's next offset. No message before these is later in the order than one still to come."""
         self.listeners: list[Listener] = []
+        self._unwritten: list[_Publish] = []
         self._under_way: deque[_Publish] = deque()
         self._next_order = 0
 
     def publish(self, messages: list[DataMessage]) -> asyncio.Future[list[str]]:
-        """Takes one or more, and gives their indexes once the broker has them all. It changes the messages."""
+        """Gives their indexes once the broker has them all. It changes the messages."""
         if self._writer.backlog_bytes > BACKLOG_BYTES:
             raise KafkaUnavailable
         order = max(self._next_order, time.time_ns())
         self._next_order = order + len(messages)
-        publish = _Publish(messages, order)
-        produce, report, topic, count = self._broker.producer().produce, publish.report, self.row.topic, len(self.ends)
-        partitions, sizes = publish.partitions, publish.sizes
-        try:
-            for message in messages:
-                data, name = message.data, message.partitionKey
-                partition = _partition_of(name, count) if name else 0
-                value = encode(message.key, order, data)
-                produce(topic, value, name or None, partition, report, timestamp=order // 1_000_000)
-                partitions.append(partition)
-                sizes.append(len(data) + len(name) + ENTRY_BYTES)
-                order += 1
-        except KafkaException as error:
-            if error.args[0].code() == KafkaError._FATAL:
-                self._writer.expect(self)  # its next poll raises, and ends the process
-            publish.has_failed = True
-        if not partitions:
-            raise KafkaUnavailable
-        publish.unreported = len(partitions)
-        publish.offsets = {partition: deque() for partition in set(partitions)}
-        self._under_way.append(publish)
-        self._writer.backlog_bytes += sum(sizes)
+        self._unwritten.append(publish := _Publish(messages, order))
         self._writer.expect(self)
         return publish.confirmed
+
+    def write(self, producer: Producer) -> None:
+        for publish in self._unwritten:
+            publish.write(producer, self.row.topic, len(self.ends))
+            self._writer.backlog_bytes += sum(publish.sizes)
+        self._under_way += self._unwritten
+        self._unwritten.clear()
 
     def settle(self) -> bool:
         """Answer the publishes that are complete, oldest first. Says whether any is left."""
@@ -113,10 +131,9 @@ class Stream:
             publish = self._under_way.popleft()
             self._writer.backlog_bytes -= sum(publish.sizes)
             for partition, offsets in publish.offsets.items():
-                if offsets and partition is not None:
-                    self.ends[partition] = max(self.ends[partition], offsets[-1] + 1)
-                    fresh.setdefault(partition, [])
-            indexes = None if publish.has_failed else _index(publish, fresh)
+                self.ends[partition] = max(self.ends[partition], offsets[-1] + 1)
+                fresh.setdefault(partition, [])
+            indexes = None if publish.has_failed else publish.index(fresh)
             if publish.confirmed.done():
                 continue
             if indexes is None:
@@ -125,11 +142,15 @@ class Stream:
                 publish.confirmed.set_result(indexes)
         if fresh:
             self._tell(fresh)
-        return bool(self._under_way)
+        return self.is_writing
+
+    @property
+    def is_writing(self) -> bool:
+        return bool(self._under_way or self._unwritten)
 
     async def look_for_others(self) -> None:
         """Learn of records that an earlier owner, or another Kafka client, has written."""
-        if not self._under_way:
+        if not self.is_writing:
             order = self._next_order
             ends = await self._broker.offsets(self.row.topic, len(self.ends), OffsetSpec.latest())
             if order == self._next_order and ends != self.ends:
@@ -173,20 +194,6 @@ class Stream:
             if found := next(filter(fits, entries), None):
                 return found
         return None
-
-
-def _index(publish: _Publish, fresh: dict[int, list[Entry]]) -> list[str]:
-    """Make the published messages ready for delivery."""
-    indexes, offsets, order = [], publish.offsets, publish.first_order
-
-    for message, partition, size in zip(publish.messages, publish.partitions, publish.sizes, strict=True):
-        place = partition << PARTITION_SHIFT | offsets[partition].popleft()
-        message.index = index = str(place)
-        message.partition, message.redelivary = partition, False
-        fresh[partition].append((order, place, message, size))
-        indexes.append(index)
-        order += 1
-    return indexes
 
 
 @lru_cache(4096)

@@ -28,11 +28,10 @@ class Subscription:
         self.row, self.stream, self._broker = row, stream, broker
         restored = [Progress.from_commit(offset, metadata, row.seeks) for offset, metadata in commits]
         self.deliveries = self._start_from(restored)
-        self.pulls_waiting = 0
         self.has_news = False
         """Something was delivered since the last commit."""
         self._is_closed = False
-        self._wakers: list[asyncio.Future[None]] = []
+        self.waiting_pulls: dict[asyncio.Future[None], None] = {}
         self._committers: list[asyncio.Future[None]] = []
         self._tasks = Tasks()
         stream.listeners.append(self._offer)
@@ -43,7 +42,8 @@ class Subscription:
         return Deliveries(row.terms, row.seeks, (progress or Progress(sought) for progress, sought in starts))
 
     def update(self, row: SubscriptionChanged) -> None:
-        self.row, self.deliveries.terms = row, row.terms
+        self.row = row
+        self.deliveries.change_terms(row.terms)
         if row.seeks != self.deliveries.seeks:
             self.deliveries = self._start_from([None] * len(row.sought))
         self.wake()
@@ -54,14 +54,14 @@ class Subscription:
         self.stream.listeners.remove(self._offer)
         self.wake()
 
-    async def pull(self, most: int, wait_seconds: float) -> list[DataMessage]:
+    async def pull(self, most: int, wait_seconds: float, reader: str) -> list[DataMessage]:
         """However short the wait, it does not pass over messages that only have to be read first."""
         started = now = time.monotonic()
         while True:
             if self._is_closed:
                 raise Moved
-            batch = self.deliveries.take(most, self.stream.ends, now)
-            is_reading = self._read_ahead() and not self.deliveries.is_full
+            batch = self.deliveries.take(most, self.stream.ends, now, reader)
+            is_reading = self._read_ahead() and self.deliveries.has_room(reader)
             if batch:
                 self.has_news = True
                 return batch
@@ -73,7 +73,7 @@ class Subscription:
             await self._change(left_seconds)
             now = time.monotonic()
 
-    async def settle(self, settlement: Settlement) -> None:
+    async def settle(self, settlement: Settlement, reader: str) -> None:
         """One that is empty only commits, which brings the consumer group into being."""
         deliveries = self.deliveries
         done = self._places(settlement.acknowledge, "acknowledgeMessage")
@@ -85,10 +85,10 @@ class Subscription:
             deliveries.extend(kept, time.monotonic() + seconds)
         if failed:
             deliveries.take_back(failed, has_failed=True)
-        if settlement.rewind and deliveries.terms.ordered:
-            released = list(deliveries.leases)
         if released:
             deliveries.take_back(released, has_failed=False)
+        if settlement.rewind:
+            deliveries.rewind(reader)
         self.wake()
         if done or not (failed or kept or released or settlement.rewind):
             await self.commit()
@@ -131,20 +131,18 @@ class Subscription:
                     committed.set_result(None)
 
     def wake(self) -> None:
-        wakers, self._wakers = self._wakers, []
-        for waker in wakers:
-            if not waker.done():
-                waker.set_result(None)
+        for waker in self.waiting_pulls:
+            _wake(waker)
 
     async def _change(self, timeout_seconds: float) -> None:
         loop = asyncio.get_running_loop()
-        waker, timer = loop.create_future(), loop.call_later(timeout_seconds, self.wake)
-        self._wakers.append(waker)
-        self.pulls_waiting += 1
+        waker = loop.create_future()
+        timer = loop.call_later(timeout_seconds, _wake, waker)
+        self.waiting_pulls[waker] = None
         try:
             await waker
         finally:
-            self.pulls_waiting -= 1
+            del self.waiting_pulls[waker]
             timer.cancel()
 
     def _offer(self, fresh: dict[int, list[Entry]]) -> None:
@@ -173,3 +171,8 @@ class Subscription:
         except KafkaUnavailable:
             await asyncio.sleep(0.5)
         self.wake()
+
+
+def _wake(waker: asyncio.Future[None]) -> None:
+    if not waker.done():
+        waker.set_result(None)
