@@ -23,6 +23,7 @@ class World:
     def __init__(self, restarts=False):
         """With `restarts`, each record meets a core that was just built from a checkpoint."""
         self.now_ms, self.store, self.events, self.jobs, self._restarts = DAY_MS, Store(":memory:"), [], {}, restarts
+        self.inbox = []
         self.restart()
         self.tell(SETTINGS)
 
@@ -43,6 +44,7 @@ class World:
 
     def tell(self, message):
         """Gives the status of a request."""
+        self.inbox.append((self.now_ms, message))
         self.owner.read(Record(self.owner.next_offset, self.now_ms, codec_for(HATCHERY_COMMANDS).encode([message])), 0)
         self.jobs |= {(job.kind, job.key): job.work for job in self.owner.context.effects}
         self.jobs = {name: work for name, work in self.jobs.items() if work}
@@ -269,12 +271,14 @@ def take_a_step(world, chance):
 @pytest.mark.parametrize("seed", range(20))
 def test_a_restored_registry_decides_as_a_live_one(seed):
     live, restored = World(), World(restarts=True)
-    for world in (live, restored):
-        chance = random.Random(seed)
-        for _ in range(150):
-            take_a_step(world, chance)
-            for work in world.chores(KeepAgent).values():
-                assert world.jobs["component", work.component_key].alive
+    chance = random.Random(seed)
+    for _ in range(150):
+        take_a_step(live, chance)
+        for work in live.chores(KeepAgent).values():
+            assert live.jobs["component", work.component_key].alive
+    for now_ms, message in live.inbox[1:]:
+        restored.now_ms = now_ms
+        restored.tell(message)
     assert live.events == restored.events
     unfinished = {(job.kind, job.key) for job in restored.owner.core.unfinished_effects() if type(job) is Job}
     assert unfinished == live.jobs.keys()
