@@ -65,7 +65,9 @@ class System:
             raise
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, kind, error, traceback):
+        if isinstance(error, Exception):  # the logs are about to be deleted
+            error.add_note(self.logs()[-6000:])
         self.close()
 
     def close(self):

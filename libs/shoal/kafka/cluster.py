@@ -55,6 +55,7 @@ _PASSING = {
     KafkaError._RESOLVE,
     KafkaError._DESTROY_BROKER,
     KafkaError._WAIT_COORD,
+    KafkaError._NOENT,  # "no leaders found"
     KafkaError._UNKNOWN_PARTITION,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError.UNKNOWN_TOPIC_ID,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from confluent_kafka import IsolationLevel, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka import Message as KafkaRecord
 from confluent_kafka.admin import OffsetSpec
 
@@ -119,6 +119,9 @@ class Reader:
                     self._moved.clear()
                     await self._moved.wait()
         except TimeoutError:
+            raise KafkaUnavailable from None
+        except KafkaException as error:
+            logger.warning("asking for the end of %s: %s", self._topic.name, error)
             raise KafkaUnavailable from None
 
     async def _ask_for_ends(self) -> dict[int, int]:

@@ -72,6 +72,7 @@ def test_kill_9_loses_no_agenda_and_no_result(up, victim):
         latecomers = pool.submit(load.submit, up, names[IN_FLIGHT:])
         gate.unlink()
         up.kill(victim)
+        load.results(up, names[0])  # a read during the outage is answered, or refused with 503
         latecomers.result()
     outputs = {name: load.checked_outputs(up, name) for name in names}
     assert outputs[names[0]]["first"] == recorded["first"]
