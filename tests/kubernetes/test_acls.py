@@ -59,12 +59,14 @@ def shoal(clients):
 
 def write(client, topic, *messages):
     """Whether the broker took it."""
-    producer, errors = Producer(client | {"enable.idempotence": bool(messages), "log_level": 0}), []
+    producer, codes = Producer(client | {"enable.idempotence": bool(messages), "log_level": 0}), []
     value = codec_for(topic).encode(messages)
-    producer.produce(f"shoal.{topic.name}", value, "key", 0, on_delivery=lambda error, _: errors.append(error))
+    producer.produce(
+        f"shoal.{topic.name}", value, "key", 0, on_delivery=lambda error, _: codes.append(error and error.code())
+    )
     producer.flush(60)
-    assert errors == [None] or errors[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
-    return errors == [None]
+    assert codes in ([None], [KafkaError.TOPIC_AUTHORIZATION_FAILED])
+    return codes == [None]
 
 
 def read(client, topic):

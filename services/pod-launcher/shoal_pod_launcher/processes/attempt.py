@@ -48,12 +48,15 @@ class Program:
         self._path = ""
 
     def find(self) -> str:
-        if not self._path or not os.access(self._path, os.X_OK):
+        if not self._path:
             name = self.arguments[0]
             self._path = name if os.sep in name else shutil.which(name, path=self.environment["PATH"]) or ""
         if not self._path:
             raise FileNotFoundError(errno.ENOENT, "no such program on the PATH")
         return self._path
+
+    def forget_path(self) -> None:
+        self._path = ""
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,7 @@ class ProcessAttempt:
         self._output, self._errors = output, errors = transcript.splitter(), transcript.splitter()
         self._payload_file = f"{around.warden.payloads}/{task.attempt_id}.json"
         try:
-            with open(self._payload_file, "wb") as file:
-                file.write(filled.payload_json.encode())
+            _write(self._payload_file, filled.payload_json.encode())
             self._child = Child(
                 program.find(),
                 program.arguments,
@@ -84,6 +86,7 @@ class ProcessAttempt:
                 self._end,
             )
         except BaseException:
+            program.forget_path()  # it may have moved
             self._remove_payload()
             raise
         self._timers = [asyncio.get_running_loop().call_later(MOMENT_SECONDS, self._announce)]
@@ -125,3 +128,13 @@ class ProcessAttempt:
     def _remove_payload(self) -> None:
         with suppress(OSError):
             os.unlink(self._payload_file)
+
+
+def _write(path: str, content: bytes) -> None:
+    """With half the system calls that `open` makes."""
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    try:
+        while content:
+            content = content[os.write(file, content) :]
+    finally:
+        os.close(file)

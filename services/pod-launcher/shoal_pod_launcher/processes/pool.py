@@ -23,6 +23,8 @@ from shoal_pod_launcher.workspaces import Workspaces
 TASKS_AHEAD = 48
 QUICK_IN_A_ROW = 16
 LONGEST_WAIT_SECONDS = 0.2
+OUTCOMES_TOGETHER = 16
+OUTCOME_DELAY_SECONDS = 0.015
 
 
 class ProcessPool:
@@ -47,6 +49,8 @@ class ProcessPool:
         self._waiting: dict[str, tuple[Task, float]] = {}
         self._quick_in_a_row = 0
         self._wait_timer: asyncio.TimerHandle | None = None
+        self._ended_unreported: list[tuple[Task, Outcome]] = []
+        self._report_timer: asyncio.TimerHandle | None = None
         self._idle = asyncio.Event()
         self.runner = runners.add("processes", served_types(handlers), self._slots)
         self.runner.executor = self
@@ -96,14 +100,26 @@ class ProcessPool:
 
     def _ended(self, attempt: ProcessAttempt, outcome: Outcome) -> None:
         del self._running[attempt.task.attempt_id]
-        self.runner.finish(attempt.task, outcome)
+        self._ended_unreported.append((attempt.task, outcome))
         self._quick_in_a_row = 0 if attempt.is_long else self._quick_in_a_row + 1
         if self._quick_in_a_row >= QUICK_IN_A_ROW and self.runner.window == self._slots:
             self.runner.resize(self._slots + TASKS_AHEAD)
         while self._waiting and len(self._running) < self._slots:
             self._launch(self._waiting.pop(next(iter(self._waiting)))[0])
+        # A record costs every service a wake-up. While there is work in hand, outcomes wait a little to share one.
+        if not self._waiting or len(self._ended_unreported) >= OUTCOMES_TOGETHER:
+            self._report()
+        elif not self._report_timer:
+            self._report_timer = asyncio.get_running_loop().call_later(OUTCOME_DELAY_SECONDS, self._report)
         if not self._running:
             self._idle.set()
+
+    def _report(self) -> None:
+        if self._report_timer:
+            self._report_timer.cancel()
+        ended, self._ended_unreported, self._report_timer = self._ended_unreported, [], None
+        for task, outcome in ended:
+            self.runner.finish(task, outcome)
 
     def _check_waiting(self) -> None:
         self._wait_timer = None
@@ -117,6 +133,7 @@ class ProcessPool:
     def _hand_back(self, window: int) -> None:
         self._quick_in_a_row = 0
         self.runner.resize(window)
+        self._report()
         for task, _ in self._waiting.values():
             self.runner.decline(task)
         self._waiting.clear()
