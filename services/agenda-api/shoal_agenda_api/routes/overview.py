@@ -122,7 +122,7 @@ def _read_activity(connection: Connection, summary: Summary) -> list[Activity]:
     leaves = [each for each in running if each.type != "group" and (each.details or NO_DETAILS).items < 0]
     longest: dict[str, OperationChanged] = {}
     for each in sorted(waiting, key=lambda operation: operation.ready_ms):
-        if each.ready_ms and each.details and each.details.text:
+        if each.ready_ms and each.details and each.details.text and not each.details.text.startswith("not run"):
             longest.setdefault(each.type, each)
     return [
         Activity(it.state, it.ready_ms, it.name, it.type, (it.details or NO_DETAILS).text[:300])

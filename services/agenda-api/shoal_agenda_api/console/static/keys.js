@@ -31,7 +31,15 @@ export function listenForKeys() {
 }
 
 export function showKeys() {
-  const line = (keys, meaning) => h("li", h("span", meaning), h("span", keys.map((key) => h("kbd", key))));
+  const line = (keys, meaning) =>
+    h(
+      "li",
+      h("span", meaning),
+      h(
+        "span",
+        keys.map((key) => h("kbd", key)),
+      ),
+    );
   const lines = [
     Object.entries(KEYS).map(([key, [meaning]]) => line([key], meaning)),
     line(["Ctrl", "Enter"], "Submit from the editor"),

@@ -16,12 +16,17 @@ export const session = {
   get mayWrite() {
     return !this.identity.readOnly;
   },
+  /** For examples. */
+  get customerId() {
+    return this.identity.customerIds.find((each) => each !== "*") ?? "acme";
+  },
   async signIn(token) {
     [this.identity] = (await request("GET", "whoami", { token })).all;
     localStorage.setItem(TOKEN, token);
   },
   signOut(notice = "") {
     localStorage.removeItem(TOKEN);
+    sessionStorage.clear(); // a draft may hold secrets
     Object.assign(this, { identity: undefined, notice });
   },
 };

@@ -43,7 +43,14 @@ export function timeField(name, label, time) {
 }
 
 export function overlays() {
-  return [asking && dialog(asking), h(".toasts", { role: "status" }, toasts.map(({ tone, text }) => callout(tone, text)))];
+  return [
+    asking && dialog(asking),
+    h(
+      ".toasts",
+      { role: "status" },
+      toasts.map(({ tone, text }) => callout(tone, text)),
+    ),
+  ];
 }
 
 function dialog(question) {

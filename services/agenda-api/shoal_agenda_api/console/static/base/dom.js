@@ -29,17 +29,21 @@ export function render(parent, children) {
 function patchChildren(parent, children, afters) {
   const unused = new Map([...parent.childNodes].map((node) => [drawn.get(node)?.identity ?? node, node]));
   const seen = new Map();
-  const nodes = children.flat(Infinity).filter(isShown).map((child) => {
-    const kind = child instanceof Description ? `${child.tag} ${child.props.key ?? child.props.class?.split(" ")[0]}` : "";
-    seen.set(kind, (seen.get(kind) ?? 0) + 1);
-    const identity = `${seen.get(kind)} ${kind}`;
-    const node = unused.get(identity) ?? create(child);
-    unused.delete(identity);
-    if (child instanceof Description) patchElement(node, child, afters);
-    else if (node.data !== String(child)) node.data = child;
-    drawn.set(node, { identity, props: child.props });
-    return node;
-  });
+  const nodes = children
+    .flat(Infinity)
+    .filter(isShown)
+    .map((child) => {
+      const kind =
+        child instanceof Description ? `${child.tag} ${child.props.key ?? child.props.class?.split(" ")[0]}` : "";
+      seen.set(kind, (seen.get(kind) ?? 0) + 1);
+      const identity = `${seen.get(kind)} ${kind}`;
+      const node = unused.get(identity) ?? create(child);
+      unused.delete(identity);
+      if (child instanceof Description) patchElement(node, child, afters);
+      else if (node.data !== String(child)) node.data = child;
+      drawn.set(node, { identity, props: child.props });
+      return node;
+    });
   for (const node of unused.values()) node.remove();
   let place = parent.firstChild;
   for (const node of nodes) {

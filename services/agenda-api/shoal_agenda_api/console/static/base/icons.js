@@ -29,5 +29,9 @@ const PATHS = {
 };
 
 export function icon(name) {
-  return h("svg.icon", { class: `is-${name}`, viewBox: "0 0 16 16", "aria-hidden": true }, h("path", { d: PATHS[name] }));
+  return h(
+    "svg.icon",
+    { class: `is-${name}`, viewBox: "0 0 16 16", "aria-hidden": true },
+    h("path", { d: PATHS[name] }),
+  );
 }

@@ -10,8 +10,8 @@ export function indented(text) {
   let depth = 0;
   const newLine = () => `\n${"  ".repeat(Math.max(0, depth))}`;
   const spaced = (token) => {
-    if (token === "{" || token === "[") return depth++, token + newLine();
-    if (token === "}" || token === "]") return depth--, newLine() + token;
+    if (token === "{" || token === "[") return (depth++, token + newLine());
+    if (token === "}" || token === "]") return (depth--, newLine() + token);
     return token === "," ? token + newLine() : token === ":" ? ": " : token;
   };
   return (text.match(TOKENS) ?? []).map(spaced).join("");
@@ -64,7 +64,8 @@ export function places(text) {
 /** The text of one value, without those of its members that `omitted` names. */
 export function excerpt(text, path, omitted = []) {
   const members = [...places(text)].flatMap(([each, { start, end }]) => {
-    const [, plain, quoted] = (each.startsWith(path) && each.slice(path.length).match(/^\.(\w+)$|^\['([^']*)'\]$/)) || [];
+    const [, plain, quoted] =
+      (each.startsWith(path) && each.slice(path.length).match(/^\.(\w+)$|^\['([^']*)'\]$/)) || [];
     const key = plain ?? quoted;
     return key === undefined || omitted.includes(key) ? [] : [`"${key}":${text.slice(start, end)}`];
   });

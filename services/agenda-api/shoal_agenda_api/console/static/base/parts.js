@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { moment, number, relative, sentence } from "./format.js";
 import { icon } from "./icons.js";
-import { linkHere, route, setQuery } from "./route.js";
+import { link, linkHere, route, setQuery } from "./route.js";
 import { redraw } from "./screen.js";
 
 /** The states that have a look of their own, in the order of a meter. */
@@ -28,11 +28,18 @@ export function mark(state) {
 }
 
 /** `counts` is by tone. What they leave of `total` stays empty. */
-export function meter(counts, total = Object.values(counts).reduce((sum, count) => sum + count, 0)) {
+export function meter(counts, total, label) {
   const tones = TONES.filter((tone) => counts[tone] && tone !== "idle");
-  const label = tones.map((tone) => `${number(counts[tone])} ${tone}`).join(", ");
   const part = (tone) => h("i", { key: tone, "data-tone": tone, style: { width: `${(100 * counts[tone]) / total}%` } });
-  return h("span.meter", { role: "img", "aria-label": label, title: label }, tones.map(part));
+  return h("span.meter", { role: "img", "aria-label": label, "aria-hidden": !label, title: label }, tones.map(part));
+}
+
+/** What has ended, by state, and then how far the rest has come. */
+export function progressMeter({ counts: { waiting = 0, running = 0, ...ended }, percentComplete }) {
+  const done = Object.values(ended).reduce((sum, count) => sum + count, 0);
+  const total = done + waiting + running;
+  const begun = running && Math.max(0, (total * percentComplete) / 100 - done);
+  return meter({ ...ended, running: begun }, total, `${number(done)} of ${number(total)} ended`);
 }
 
 export function when(time) {
@@ -60,7 +67,10 @@ export function empty(title, advice, ...more) {
 }
 
 export function tags(names) {
-  return h("span.tags", names.map((name) => h("code.tag", name)));
+  return h(
+    "span.tags",
+    names.map((name) => h("code.tag", name)),
+  );
 }
 
 export function stacked(first, second) {
@@ -70,15 +80,21 @@ export function stacked(first, second) {
 /** `pairs` maps a name to a value. Those without one are left out. */
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => value);
-  return h("dl.facts", given.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))),
+  );
 }
 
 /** Draws a feed's value once there is one, and otherwise why there is none. */
 export function loaded({ value, error }, draw) {
   if (value && (!error || error.isPassing)) return draw(value);
   if (!error) return h(".loading", { role: "status" }, mark("running"), "Loading");
-  const advice = error.isPassing ? "Trying again." : "";
-  return h("div", { role: "alert" }, empty(sentence(error.message), advice));
+  const advice = error.isPassing
+    ? "Trying again."
+    : error.status === 404 && "It may have been deleted, have expired, or be another customer's.";
+  const way = !error.isPassing && h("a.button", { href: link("agendas") }, "Go to the agendas");
+  return h("div", { role: "alert" }, empty(sentence(error.message), advice, way));
 }
 
 /** Each column is `[title, row => cell, class]`. The classes are `wide`, `number` and `extra`, which a phone omits. */
@@ -89,8 +105,17 @@ export function table(rows, columns, keyOf = (row) => `${row.customerId} ${row.i
     ".card.scrolls",
     h(
       "table",
-      h("thead", h("tr", shown.map(([title, , kind]) => h("th", { class: kind }, title)))),
-      h("tbody", rows.map((row) => h("tr", { key: keyOf(row) }, cells(row)))),
+      h(
+        "thead",
+        h(
+          "tr",
+          shown.map(([title, , kind]) => h("th", { class: kind }, title)),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map((row) => h("tr", { key: keyOf(row) }, cells(row))),
+      ),
     ),
   );
 }

@@ -18,20 +18,28 @@ export function agendaActions(progress) {
     work: command("cancel", "Cancelled"),
   };
   const whileOpen = [
-    progress.state === "paused" ? button("Resume", () => act(command("resume", "Resumed"))) : button("Pause", () => act(command("pause", "Paused"))),
+    progress.state === "paused"
+      ? button("Resume", () => act(command("resume", "Resumed")))
+      : button("Pause", () => act(command("pause", "Paused"))),
     button("Cancel", () => ask(cancel)),
   ];
   const canContinue = progress.state !== "succeeded";
   const afterwards = [
     button("Rerun all", () => askToRerun(progress, "resetAll", "Every operation runs again.")),
-    canContinue && button("Rerun unfinished", () => askToRerun(progress, "continue", "What succeeded is kept."), { class: "primary" }),
+    canContinue &&
+      button("Rerun unfinished", () => askToRerun(progress, "continue", "What succeeded is kept."), {
+        class: "primary",
+      }),
   ];
   const copy = h("a.button", { href: link("submit", progress.id) }, "Edit a copy");
   return session.mayWrite && [copy, canRerun(progress) ? afterwards : whileOpen];
 }
 
 export function operationActions(progress, operation) {
-  const about = [h("code", operation.operation), " and all that depends on it run again, with whatever has not succeeded."];
+  const about = [
+    h("code", operation.operation),
+    " and all that depends on it run again, with whatever has not succeeded.",
+  ];
   const rerun = () => askToRerun(progress, `operationsToReset=${operation.operation}`, about);
   return session.mayWrite && canRerun(progress) && button("Rerun from here", rerun);
 }
@@ -40,14 +48,22 @@ export function approvalActions(progress, { operation, inputPayload }) {
   const decide = (verb, text, done, props) => {
     const question = {
       title: `${text} ${operation}?`,
-      body: [inputPayload && jsonBlock(inputPayload), textField("body", verb === "approve" ? "Its output, as JSON" : "Why, as JSON", "{}", 3)],
+      body: [
+        inputPayload && jsonBlock(inputPayload),
+        textField("body", verb === "approve" ? "Its output, as JSON" : "Why, as JSON", "{}", 3),
+      ],
       confirm: text,
       isDangerous: verb === "reject",
       work: ({ body }) => post(path`agenda/${progress.id}/${verb}`, body, { operation }).then(() => done),
     };
     return button(text, () => ask(question), props);
   };
-  return session.mayWrite && [decide("reject", "Reject", "Rejected"), decide("approve", "Approve", "Approved", { class: "primary" })];
+  return (
+    session.mayWrite && [
+      decide("reject", "Reject", "Rejected"),
+      decide("approve", "Approve", "Approved", { class: "primary" }),
+    ]
+  );
 }
 
 function canRerun(progress) {

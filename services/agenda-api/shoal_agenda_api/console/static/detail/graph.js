@@ -23,18 +23,30 @@ export function graphView({ isPreview = false } = {}) {
     const layout = layoutOf(tree, JSON.stringify(route().params.getAll("toggle")));
     const scale = Math.max(SMALLEST_SCALE, Math.min(1, (view.width - 2 * MARGIN) / layout.width));
     const isNear = ({ x, y, width, height }) =>
-      (x + width) * scale > view.left - NEAR && x * scale < view.left + view.width + NEAR &&
-      (y + height) * scale > view.top - NEAR && y * scale < view.top + 2 * NEAR;
+      (x + width) * scale > view.left - NEAR &&
+      x * scale < view.left + view.width + NEAR &&
+      (y + height) * scale > view.top - NEAR &&
+      y * scale < view.top + 2 * NEAR;
     const near = { ...layout, boxes: layout.boxes.filter(isNear), edges: layout.edges.filter(({ to }) => isNear(to)) };
     const style = { width: layout.width * scale, height: layout.height * scale, "--scale": String(scale) };
-    return scroller(".graph", view, { role: "group", "aria-label": "Graph" }, h(".canvas", { style }, scope(near, { selected, isPreview })));
+    return scroller(
+      ".graph",
+      view,
+      { role: "group", "aria-label": "Graph" },
+      h(".canvas", { style }, scope(near, { selected, isPreview })),
+    );
   };
 }
 
 function scope({ width, height, boxes, edges }, options) {
   const paths = Map.groupBy(edges, ({ to }) => (to.node?.state === "running" ? "live" : "plain"));
   const lines = [...paths].map(([kind, some]) => h("path", { class: kind, d: some.map(curve).join("") }));
-  return h(".scope", { style: { width, height } }, h("svg.edges", { "aria-hidden": true }, lines), boxes.map((box) => drawBox(box, options)));
+  return h(
+    ".scope",
+    { style: { width, height } },
+    h("svg.edges", { "aria-hidden": true }, lines),
+    boxes.map((box) => drawBox(box, options)),
+  );
 }
 
 function curve({ from, to }) {
@@ -65,7 +77,9 @@ function drawBox({ node, x, y, width, height, inside, cells, omitted }, options)
     ".node",
     {
       key: name,
-      class: [isOpen && "is-open", isMany && "is-many", name === options.selected && "is-selected"].filter(Boolean).join(" "),
+      class: [isOpen && "is-open", isMany && "is-many", name === options.selected && "is-selected"]
+        .filter(Boolean)
+        .join(" "),
       "data-tone": state,
       "data-name": name,
       style: { left: x, top: y, width, height },
@@ -74,14 +88,23 @@ function drawBox({ node, x, y, width, height, inside, cells, omitted }, options)
       ".face",
       h(
         "button.pick",
-        { title: name, "data-stop": true, disabled: options.isPreview, onclick: kind === "crowd" ? toggle : () => select(name) },
+        {
+          title: name,
+          "data-stop": true,
+          disabled: options.isPreview,
+          onclick: kind === "crowd" ? toggle : () => select(name),
+        },
         mark(state),
         h("strong", label),
         h("span.muted", caption(node, counts, omitted)),
       ),
-      children.length > 0 && h("button.tool", { "aria-label": `Open ${name}`, "aria-expanded": isOpen, onclick: toggle }, icon("chevron")),
-      isMany && !isOpen && children.length > 0 && meter(counts, operation?.items),
-      !children.length && state === "running" && operation.percentComplete > 0 && meter({ running: operation.percentComplete }, 100),
+      children.length > 0 &&
+        h("button.tool", { "aria-label": `Open ${name}`, "aria-expanded": isOpen, onclick: toggle }, icon("chevron")),
+      isMany && !isOpen && children.length > 0 && meter(counts, operation?.items ?? children.length),
+      !children.length &&
+        state === "running" &&
+        operation.percentComplete > 0 &&
+        meter({ running: operation.percentComplete }, 100),
     ),
     inside && scope(inside, options),
     cells && h(".cells", cells.map(cell)),

@@ -21,12 +21,16 @@ export function inspector(node, progress, logs) {
       "header",
       h("h2", name),
       badge(state, state !== "idle" ? state : hasEnded(progress) ? "did not run" : "not started"),
-      h(".actions", node.operation && operationActions(progress, operation), button("Close", () => setQuery({ operation: "" }))),
+      h(
+        ".actions",
+        node.operation && operationActions(progress, operation),
+        button("Close", () => setQuery({ operation: "" })),
+      ),
     ),
     why && callout(state, sentence(why)),
     facts({
       Type: h("code", type),
-      Waited: readyTime && duration((startedTime ?? completedTime ?? Date.now()) - readyTime),
+      Waited: state !== "idle" && readyTime && duration((startedTime ?? completedTime ?? Date.now()) - readyTime),
       Ran: startedTime && duration(elapsedMs(operation)),
       Attempts: operation.attemptCount,
       Items: operation.items !== undefined && `${operation.itemsDone} of ${operation.items} done`,
@@ -39,7 +43,7 @@ export function inspector(node, progress, logs) {
         "div",
         inputPayload && [h("h3", "Input"), jsonBlock(inputPayload)],
         resultPayload && [h("h3", "Output"), jsonBlock(resultPayload)],
-        attempts.length > 0 && [h("h3", "Earlier attempts"), h("ol.attempts", attempts.toReversed().map(attempt))],
+        attempts.length > 0 && [h("h3", "Attempts that ended"), h("ol.attempts", attempts.toReversed().map(attempt))],
       ),
       h("div", h("h3", "Logs"), logs),
     ),
@@ -54,8 +58,10 @@ function whyOf({ state, needs, operation }, progress) {
   if (operation?.reason) return operation.reason + placeInQueue(operation);
   if (state !== "idle") return "";
   const unmet = needs.filter((need) => need.state !== "succeeded" && need.state !== "skipped").map((need) => need.name);
-  const names = unmet.slice(0, MOST_NAMED).join(", ") + (unmet.length > MOST_NAMED ? ` and ${unmet.length - MOST_NAMED} more` : "");
-  if (hasEnded(progress)) return names ? `it needs ${names}, which did not succeed` : "the agenda ended before its turn";
+  const names =
+    unmet.slice(0, MOST_NAMED).join(", ") + (unmet.length > MOST_NAMED ? ` and ${unmet.length - MOST_NAMED} more` : "");
+  if (hasEnded(progress))
+    return names ? `it needs ${names}, which did not succeed` : "the agenda ended before its turn";
   return names ? `waiting for ${names}` : (progress.reason ?? "");
 }
 
@@ -63,7 +69,11 @@ function attempt({ run, attempt: number, runner, startedTime, endedTime, end, er
   const took = startedTime ? ` after ${duration(endedTime - startedTime)}` : "";
   return h(
     "li",
-    h("p", badge(end), h("span", { title: `${moment(endedTime)}, on ${runner}` }, `Run ${run}, attempt ${number}${took}`)),
+    h(
+      "p",
+      badge(end),
+      h("span", { title: `${moment(endedTime)}, on ${runner}` }, `Run ${run}, attempt ${number}${took}`),
+    ),
     error && h("p.code", error),
     logTail && h("details", h("summary", "Last lines"), h("pre.code.block", logTail)),
   );

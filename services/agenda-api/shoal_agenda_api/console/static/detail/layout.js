@@ -8,7 +8,7 @@ const PADDING = 12;
 const CELL = 20;
 const MOST_CELLS = 600;
 const MOST_GROUPS = 20;
-/** More siblings than this, of one type and with the same needs, are drawn as one. */
+/** More siblings than this, of one type and between the same neighbours, are drawn as one. */
 const CROWD = 12;
 /** Above this, edges are drawn straight and all: tidying them takes quadratic time. */
 const MOST_TIDIED = 200;
@@ -16,8 +16,16 @@ const URGENCY = ["failed", "running", "waiting", "idle", "cancelled", "succeeded
 
 /** Gives `{width, height, boxes, edges}`. A box has `{node, x, y, width, height}` and, if open, `inside` or `cells`. */
 export function layOut(siblings, isOpen) {
-  const boxes = foldCrowds(siblings).map((node) => ({ node, from: new Set(), to: [], column: 0, ...sized(node, isOpen) }));
-  const boxOf = new Map(boxes.flatMap((box) => (box.node.kind === "crowd" ? box.node.children : [box.node]).map((node) => [node, box])));
+  const boxes = foldCrowds(siblings).map((node) => ({
+    node,
+    from: new Set(),
+    to: [],
+    column: 0,
+    ...sized(node, isOpen),
+  }));
+  const boxOf = new Map(
+    boxes.flatMap((box) => (box.node.kind === "crowd" ? box.node.children : [box.node]).map((node) => [node, box])),
+  );
   for (const box of boxes) {
     box.from = new Set(box.node.needs.map((node) => boxOf.get(node)));
     for (const need of box.from) need.to.push(box);
@@ -30,24 +38,43 @@ export function layOut(siblings, isOpen) {
 }
 
 function foldCrowds(nodes) {
-  const alike = Map.groupBy(nodes, (node) => JSON.stringify([node.type, node.needs.map((need) => need.name)]));
+  const dependents = new Map(nodes.map((node) => [node, []]));
+  for (const node of nodes) for (const need of node.needs) dependents.get(need).push(node.name);
+  const likeness = (node) => JSON.stringify([node.type, node.needs.map((need) => need.name), dependents.get(node)]);
+  const alike = Map.groupBy(nodes, likeness);
   return [...alike.values()].flatMap((children) => {
     if (children.length <= CROWD) return children;
     const [{ name, type, needs }] = children;
     const counts = countsOf(children);
-    return { name: `${name}…`, label: `${name} …`, type, needs, kind: "crowd", children, state: URGENCY.find((state) => counts[state]) };
+    return {
+      name: `${name}…`,
+      label: `${name} …`,
+      type,
+      needs,
+      kind: "crowd",
+      children,
+      state: URGENCY.find((state) => counts[state]),
+    };
   });
 }
 
 function sized(node, isOpen) {
   if (!node.children.length || !isOpen(node)) return NODE;
-  const around = ({ width, height }) => ({ width: Math.max(NODE.width, width + 2 * PADDING), height: NODE.height + height + PADDING });
+  const around = ({ width, height }) => ({
+    width: Math.max(NODE.width, width + 2 * PADDING),
+    height: NODE.height + height + PADDING,
+  });
   if (node.kind === "group") {
     const inside = layOut(node.children, isOpen);
     return { ...around(inside), inside };
   }
   if (node.kind === "each" && node.type === "group") {
-    const boxes = mostUrgent(node.children, MOST_GROUPS).map((each) => ({ node: each, from: [], column: 0, ...sized(each, isOpen) }));
+    const boxes = mostUrgent(node.children, MOST_GROUPS).map((each) => ({
+      node: each,
+      from: [],
+      column: 0,
+      ...sized(each, isOpen),
+    }));
     const inside = { ...place(boxes), boxes, edges: [] };
     return { ...around(inside), inside, omitted: node.children.length - boxes.length };
   }
@@ -99,7 +126,8 @@ function place(boxes) {
   const height = columns.reduce((most, column) => Math.max(most, heightOf(column)), 0);
   let x = 0;
   for (const column of columns) {
-    for (const box of column) box.pull = [...box.from].reduce((sum, need, _, all) => sum + (need.y + need.height / 2) / all.length, 0);
+    for (const box of column)
+      box.pull = [...box.from].reduce((sum, need, _, all) => sum + (need.y + need.height / 2) / all.length, 0);
     const width = column.reduce((most, box) => Math.max(most, box.width), 0);
     let y = (height - heightOf(column)) / 2;
     for (const box of column.sort((a, b) => a.pull - b.pull)) {

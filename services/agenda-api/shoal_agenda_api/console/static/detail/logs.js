@@ -16,12 +16,15 @@ export function logsView() {
   const after = (element) => isFollowing && (element.scrollTop = element.scrollHeight);
   return (progress, operation) => {
     const step = (signal, previous) => readLogs(progress.id, operation, signal, previous);
-    const logs = feed("logs", JSON.stringify([progress.id, progress.run, operation]), step, { restMs: ({ ended }) => (ended ? 5000 : 50) });
+    const logs = feed("logs", JSON.stringify([progress.id, progress.run, operation]), step, {
+      restMs: ({ ended }) => (ended ? 5000 : 50),
+    });
     return loaded(logs, ({ lines, dropped, ended }) =>
       h(
         ".logs.code.block",
         { key: `of ${operation}`, role: "log", tabindex: 0, onscroll, after },
-        dropped > 0 && h("p.muted", `${counted(dropped, "earlier line")} left out. `, h("code", "shoal logs"), " prints them all."),
+        dropped > 0 &&
+          h("p.muted", `${counted(dropped, "earlier line")} left out. `, h("code", "shoal logs"), " prints them all."),
         !lines.length && h("p.muted", ended ? "Nothing was printed." : "Nothing has been printed yet."),
         lines.map((line, index) => drawLine(line, dropped + index, operation)),
       ),
@@ -33,11 +36,22 @@ async function readLogs(id, operation, signal, previous = { lines: [], dropped: 
   const query = { operation, cursor: previous.cursor, limit: MOST_LINES, wait: previous.cursor && HOLD_SECONDS };
   const { all, next, ended } = await get(path`progress/agenda/${id}/logs`, query, signal);
   const lines = [...previous.lines, ...all];
-  return { lines: lines.slice(-MOST_LINES), dropped: previous.dropped + Math.max(0, lines.length - MOST_LINES), cursor: next, ended };
+  return {
+    lines: lines.slice(-MOST_LINES),
+    dropped: previous.dropped + Math.max(0, lines.length - MOST_LINES),
+    cursor: next,
+    ended,
+  };
 }
 
 function drawLine({ operation, attempt, time, text }, key, chosen) {
   const source = [operation !== chosen && operation, attempt > 1 && `#${attempt}`].filter(Boolean).join(" ");
   const shown = text.length > LONGEST_LINE ? `${text.slice(0, LONGEST_LINE)}…` : text;
-  return h("div", { key }, h("time", clock(time)), source && h("b", source), h("span", shown.replace(TERMINAL_CODES, "")));
+  return h(
+    "div",
+    { key },
+    h("time", clock(time)),
+    source && h("b", source),
+    h("span", shown.replace(TERMINAL_CODES, "")),
+  );
 }

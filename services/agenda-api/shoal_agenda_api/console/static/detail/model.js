@@ -34,7 +34,10 @@ export function treeOf(plans, byName = new Map()) {
   function scope(members, prefix, parentNumber) {
     const planned = new Set(members.map((plan) => prefix + plan.name));
     const generated = membersOf(parentNumber).filter((each) => !planned.has(each.operation));
-    const all = [...members, ...generated.map((each) => ({ ...NO_PLAN, name: each.operation.slice(prefix.length), type: each.type }))];
+    const all = [
+      ...members,
+      ...generated.map((each) => ({ ...NO_PLAN, name: each.operation.slice(prefix.length), type: each.type })),
+    ];
     const made = new Map(all.map((plan) => [plan.name, node(plan, prefix + plan.name, plan.name)]));
     for (const plan of all) made.get(plan.name).needs = plan.needs.flatMap((name) => made.get(name) ?? []);
     return [...made.values()];
@@ -42,13 +45,23 @@ export function treeOf(plans, byName = new Map()) {
 
   function node(plan, name, label) {
     const operation = byName.get(name);
-    const made = { name, label, type: plan.type, kind: "task", state: stateOf(operation), operation, needs: [], children: [] };
+    const made = {
+      name,
+      label,
+      type: plan.type,
+      kind: "task",
+      state: stateOf(operation),
+      operation,
+      needs: [],
+      children: [],
+    };
     nodes.set(name, made);
     if (operation?.items !== undefined || operation?.params?.forEach !== undefined) {
       const item = (each) => node(plan, each.operation, label + each.operation.slice(name.length));
       return Object.assign(made, { kind: "each", children: membersOf(operation.number).map(item) });
     }
-    if (plan.type === "group") Object.assign(made, { kind: "group", children: scope(plan.members, `${name}/`, operation?.number) });
+    if (plan.type === "group")
+      Object.assign(made, { kind: "group", children: scope(plan.members, `${name}/`, operation?.number) });
     return made;
   }
 
@@ -56,7 +69,12 @@ export function treeOf(plans, byName = new Map()) {
 }
 
 function stateOf(operation) {
-  return !operation || (operation.state === "waiting" && !(operation.readyTime && operation.reason)) ? "idle" : operation.state;
+  return !operation || (operation.state === "waiting" && !isHeldUp(operation)) ? "idle" : operation.state;
+}
+
+/** It has its inputs, and could run but for the reason that it gives. */
+export function isHeldUp({ state, readyTime, reason }) {
+  return state === "waiting" && Boolean(readyTime && reason) && !reason.startsWith("not run");
 }
 
 export function countsOf(nodes) {
@@ -71,9 +89,10 @@ export function elapsedMs({ readyTime, startedTime, completedTime }) {
 
 /** From the node that ended last, back through whatever each one waited longest for, and down into each. */
 export function criticalPath(nodes, found = new Set()) {
-  const endOf = ({ operation }) => operation?.completedTime ?? (operation?.readyTime ? Infinity : 0);
+  const endOf = ({ state, operation }) => (state === "idle" ? 0 : (operation.completedTime ?? Infinity));
   const needed = new Set(nodes.flatMap((node) => (endOf(node) ? node.needs : [])));
-  const latest = (some) => some.reduce((last, each) => (endOf(each) > (last ? endOf(last) : 0) ? each : last), undefined);
+  const latest = (some) =>
+    some.reduce((last, each) => (endOf(each) > (last ? endOf(last) : 0) ? each : last), undefined);
   for (let node = latest(nodes.filter((each) => !needed.has(each))); node; node = latest(node.needs)) {
     criticalPath(node.children, found.add(node));
   }

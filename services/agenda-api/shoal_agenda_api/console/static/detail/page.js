@@ -4,14 +4,14 @@ import { ONCE, get, path, polled } from "../base/api.js";
 import { h } from "../base/dom.js";
 import { duration, moment, number, sentence } from "../base/format.js";
 import { authored, jsonBlock } from "../base/json.js";
-import { badge, callout, facts, loaded, meter, tabs } from "../base/parts.js";
+import { badge, callout, facts, loaded, progressMeter, tabs } from "../base/parts.js";
 import { link, linkHere } from "../base/route.js";
 import { feed } from "../base/screen.js";
 import { agendaActions, approvalActions } from "./actions.js";
 import { graphView } from "./graph.js";
 import { inspector, placeInQueue } from "./inspector.js";
 import { logsView } from "./logs.js";
-import { readOperations, remembered, treeOf } from "./model.js";
+import { isHeldUp, readOperations, remembered, treeOf } from "./model.js";
 import { timelineView } from "./timeline.js";
 
 const MOST_CALLOUTS = 3;
@@ -26,7 +26,9 @@ export function agendaPage(id) {
   const definition = () => loaded(polled(path`agenda/${id}`, {}, ONCE), definitionFrom);
 
   return ({ view, operation: chosen }) => {
-    const operations = feed("operations", id, (signal, previous) => readOperations(id, signal, previous), { restMs: ({ cursor }) => (cursor ? 0 : 50) });
+    const operations = feed("operations", id, (signal, previous) => readOperations(id, signal, previous), {
+      restMs: ({ cursor }) => (cursor ? 0 : 50),
+    });
     const graph = feed("graph", id, (signal) => get(path`agenda/${id}/graph`, {}, signal), ONCE);
     return loaded(operations, (value) => {
       const { progress } = value;
@@ -39,10 +41,20 @@ export function agendaPage(id) {
         h(".holdups", callouts(progress, notableIn(value))),
         h(
           "section.card.stage",
-          h("header", tabs("view", [["", "Graph"], ["timeline", "Timeline"], ["definition", "Definition"]]), summary(progress)),
+          h(
+            "header",
+            tabs("view", [
+              ["", "Graph"],
+              ["timeline", "Timeline"],
+              ["definition", "Definition"],
+            ]),
+            summary(value),
+          ),
           view === "definition" ? definition() : loaded(graph, picture),
         ),
-        node ? inspector(node, progress, logs(progress, chosen)) : h("section.card.inspector", h("header", h("h2", "Logs")), logs(progress)),
+        node
+          ? inspector(node, progress, logs(progress, chosen))
+          : h("section.card.inspector", h("header", h("h2", "Logs")), logs(progress)),
       ];
     });
   };
@@ -53,7 +65,11 @@ function header(progress) {
   return [
     h(
       "header.heading",
-      h("div", h("a.muted", { href: link("agendas") }, "Agendas"), h(".titled", h("h1", title ?? agendaId), badge(progress.state))),
+      h(
+        "div",
+        h("a.muted", { href: link("agendas") }, "Agendas"),
+        h(".titled", h("h1", title ?? agendaId), badge(progress.state)),
+      ),
       h(".actions", agendaActions(progress)),
     ),
     facts({
@@ -68,25 +84,30 @@ function header(progress) {
   ];
 }
 
-function summary({ counts: { waiting = 0, ...counts }, percentComplete }) {
-  return h(".now", meter({ ...counts, idle: waiting }), h("span.muted", `${Math.floor(percentComplete)}%`));
+function summary({ progress, byName, cursor, since }) {
+  const text =
+    cursor && !since ? `${number(byName.size)} operations read so far` : `${Math.floor(progress.percentComplete)}%`;
+  return h(".now", progressMeter(progress), h("span.muted", text));
 }
 
 /** Failures, approvals and waits, with those of one type and state together. */
 function notable({ byName }) {
   const isLeaf = (each) => each.type !== "group" && each.items === undefined;
-  const found = [...byName.values()].filter((each) => each.reason && isLeaf(each) && (each.state === "failed" || each.state === "waiting"));
+  const found = [...byName.values()].filter(
+    (each) => each.reason && isLeaf(each) && (each.state === "failed" || isHeldUp(each)),
+  );
   const groups = Map.groupBy(found, (each) => (isApproval(each) ? each : `${each.state} ${each.type}`));
   const rank = ([first]) => (isApproval(first) ? 0 : first.state === "failed" ? 1 : 2);
   return [...groups.values()].sort((a, b) => rank(a) - rank(b));
 }
 
-function isApproval({ type, state, reason }) {
-  return type === "approval" && state === "waiting" && reason.includes("approval");
+function isApproval({ reason }) {
+  return reason === "waiting for approval";
 }
 
 function callouts(progress, groups) {
-  const matters = ([first]) => first.state === "failed" || isApproval(first) || Date.now() - first.readyTime > NOTABLE_MS;
+  const matters = ([first]) =>
+    first.state === "failed" || isApproval(first) || Date.now() - first.readyTime > NOTABLE_MS;
   const shown = groups.filter(matters).slice(0, MOST_CALLOUTS);
   const line = ([first, ...others]) =>
     callout(
@@ -98,7 +119,10 @@ function callouts(progress, groups) {
       ],
       isApproval(first) && approvalActions(progress, first),
     );
-  const isExplained = shown.some(([first]) => first.state === "failed" && progress.reason?.includes(first.reason.slice(0, 40)));
-  const own = progress.reason && !isExplained && callout(progress.state, sentence(progress.reason) + placeInQueue(progress));
+  const isExplained = shown.some(
+    ([first]) => first.state === "failed" && progress.reason?.includes(first.reason.slice(0, 40)),
+  );
+  const own =
+    progress.reason && !isExplained && callout(progress.state, sentence(progress.reason) + placeInQueue(progress));
   return [own, shown.map(line)];
 }

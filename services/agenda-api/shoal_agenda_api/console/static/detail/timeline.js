@@ -28,12 +28,32 @@ export function timelineView() {
       ".timeline",
       h(
         ".toolbar",
-        h(".filters", filter("find", "Name or state"), h("label.check", h("input", { type: "checkbox", checked: Boolean(critical), onchange }), "Critical path only")),
+        h(
+          ".filters",
+          filter("find", "Name or state"),
+          h(
+            "label.check",
+            h("input", { type: "checkbox", checked: Boolean(critical), onchange }),
+            "Critical path only",
+          ),
+        ),
         legend(pathOf(tree), span),
       ),
-      h(".axis", h("span"), h(".track", TICKS.map((at) => h("span", { style: { left: `${100 * at}%` } }, duration(at * span.ms))))),
+      h(
+        ".axis",
+        h("span"),
+        h(
+          ".track",
+          TICKS.map((at) => h("span", { style: { left: `${100 * at}%` } }, duration(at * span.ms))),
+        ),
+      ),
       !rows.length && empty("No operation matches", "Type part of a name, or a state such as failed."),
-      scroller(".rows", view, {}, h("div", { style: { height: rows.length * ROW } }, rows.slice(first, first + ROWS_DRAWN).map(drawRow))),
+      scroller(
+        ".rows",
+        view,
+        {},
+        h("div", { style: { height: rows.length * ROW } }, rows.slice(first, first + ROWS_DRAWN).map(drawRow)),
+      ),
     );
   };
 }
@@ -51,13 +71,14 @@ function spanOf({ run, addedTime, startedTime, updatedTime, completedTime }) {
 
 /** Gives `[tone, from, to]` for each stretch. Whatever lies between attempts is waiting. */
 function stretches({ operation, state }, span) {
-  if (!operation?.readyTime || operation.completedTime < span.start) return [];
+  if (state === "idle" || !operation.readyTime || operation.completedTime < span.start) return [];
   const end = operation.completedTime ?? span.end;
   const ran = (operation.attempts ?? [])
     .filter((each) => each.startedTime >= span.start)
     .map((each) => [each.end === "cancelled" ? "cancelled" : "failed", each.startedTime, each.endedTime]);
   const lastEnd = ran.at(-1)?.[2] ?? 0;
-  if (operation.startedTime && state !== "waiting" && (lastEnd < end || !ran.length)) ran.push([state, Math.max(operation.startedTime, lastEnd), end]);
+  if (operation.startedTime && state !== "waiting" && (lastEnd < end || !ran.length))
+    ran.push([state, Math.max(operation.startedTime, lastEnd), end]);
   let reached = Math.max(operation.readyTime, span.start);
   return [...ran, ["", end, end]].flatMap(([tone, from, to]) => {
     const wait = from > reached ? [["waiting", reached, from]] : [];
@@ -68,7 +89,8 @@ function stretches({ operation, state }, span) {
 }
 
 function totals(some) {
-  const sum = (isWait) => some.reduce((ms, [tone, from, to]) => ms + ((tone === "waiting") === isWait ? to - from : 0), 0);
+  const sum = (isWait) =>
+    some.reduce((ms, [tone, from, to]) => ms + ((tone === "waiting") === isWait ? to - from : 0), 0);
   return { waited: sum(true), ran: sum(false) };
 }
 

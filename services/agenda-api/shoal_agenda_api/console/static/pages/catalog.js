@@ -15,11 +15,23 @@ const NAME = ["Name", ({ id, title }) => stacked(h("strong", title ?? id), title
 const CUSTOMER = ["Customer", (entry) => entry.customerId, "extra short"];
 
 export function templatesPage({ cursor }) {
-  const customerId = ownCustomer();
-  const operations = [{ name: "greet", type: "logMessages", payload: { logMessages: ["Hello, @<pop.payload::/name?you>"] } }];
-  const steps = ({ agenda }) => (Array.isArray(agenda?.operations) ? agenda.operations.slice(0, 20).map((each) => each?.name).join(", ") : "");
+  const { customerId } = session;
+  const operations = [
+    { name: "greet", type: "logMessages", payload: { logMessages: ["Hello, @<pop.payload::/name?you>"] } },
+  ];
+  const steps = ({ agenda }) =>
+    Array.isArray(agenda?.operations)
+      ? agenda.operations
+          .slice(0, 20)
+          .map((each) => each?.name)
+          .join(", ")
+      : "";
   return [
-    heading("Templates", "Agendas with gaps that each run's input fills.", create(TEMPLATE, { id: "hello", customerId, agenda: { customerId, operations } })),
+    heading(
+      "Templates",
+      "Agendas with gaps that each run's input fills.",
+      create(TEMPLATE, { id: "hello", customerId, agenda: { customerId, operations } }),
+    ),
     listing(
       polled(TEMPLATE.route, { cursor }),
       [
@@ -27,18 +39,37 @@ export function templatesPage({ cursor }) {
         ["Operations", (template) => h("span.why", steps(template)), "wide extra"],
         CUSTOMER,
         ["Changed", (template) => when(template.updatedTime), "number extra"],
-        ["", (template) => h(".actions", upkeep(TEMPLATE, template), session.mayWrite && button("Run", () => askToRun(template)))],
+        [
+          "",
+          (template) =>
+            h(".actions", upkeep(TEMPLATE, template), session.mayWrite && button("Run", () => askToRun(template))),
+        ],
       ],
-      empty("No templates yet", ["Make one here, or load a file of them with ", h("code", "shoal apply catalog.yaml"), "."]),
+      empty("No templates yet", [
+        "Make one here, or load a file of them with ",
+        h("code", "shoal apply catalog.yaml"),
+        ".",
+      ]),
     ),
   ];
 }
 
 export function schedulesPage({ cursor }) {
-  const example = { id: "nightly", customerId: ownCustomer(), agendaTemplateId: "hello", cron: "0 2 * * *", timeZone: "UTC" };
-  const trigger = ({ cron, timeZone = "UTC", stream }) => stacked(h("code", cron ?? stream), cron ? timeZone : "each message of the stream");
+  const example = {
+    id: "nightly",
+    customerId: session.customerId,
+    agendaTemplateId: "hello",
+    cron: "0 2 * * *",
+    timeZone: "UTC",
+  };
+  const trigger = ({ cron, timeZone = "UTC", stream }) =>
+    stacked(h("code", cron ?? stream), cron ? timeZone : "each message of the stream");
   return [
-    heading("Schedules", "Templates that run by the clock, or for each message of a stream.", create(SCHEDULE, example)),
+    heading(
+      "Schedules",
+      "Templates that run by the clock, or for each message of a stream.",
+      create(SCHEDULE, example),
+    ),
     listing(
       polled(SCHEDULE.route, { cursor }),
       [
@@ -54,12 +85,13 @@ export function schedulesPage({ cursor }) {
   ];
 }
 
-function ownCustomer() {
-  return session.identity.customerIds.find((each) => each !== "*") ?? "acme";
-}
-
 function create(kind, example) {
-  return session.mayWrite && button(`New ${kind.noun}`, () => askToSave(kind, `New ${kind.noun}`, JSON.stringify(example, null, 2)), { class: "primary" });
+  return (
+    session.mayWrite &&
+    button(`New ${kind.noun}`, () => askToSave(kind, `New ${kind.noun}`, JSON.stringify(example, null, 2)), {
+      class: "primary",
+    })
+  );
 }
 
 function askToSave({ route }, title, text) {
@@ -86,7 +118,9 @@ function upkeep(kind, { id, customerId }) {
     work: () => request("DELETE", address, { query: { customerId } }).then(() => "Deleted"),
   };
   return [
-    button(session.mayWrite ? "Edit" : "View", () => open().catch((refusal) => toast("failed", refusal.message)), { "data-stop": true }),
+    button(session.mayWrite ? "Edit" : "View", () => open().catch((refusal) => toast("failed", refusal.message)), {
+      "data-stop": true,
+    }),
     session.mayWrite && button("Delete", () => ask(remove)),
   ];
 }
@@ -115,6 +149,8 @@ function scheduleActions({ id, customerId, paused, cron }) {
   return [
     cron && h("a.button", { href: link("agendas", "", { search: `${id}@` }) }, "Runs"),
     session.mayWrite && button(paused ? "Resume" : "Pause", () => act(setPaused)),
-    session.mayWrite && cron && button("Backfill", () => ask({ title: `Backfill ${id}`, body: fields, confirm: "Backfill", work: backfill })),
+    session.mayWrite &&
+      cron &&
+      button("Backfill", () => ask({ title: `Backfill ${id}`, body: fields, confirm: "Backfill", work: backfill })),
   ];
 }

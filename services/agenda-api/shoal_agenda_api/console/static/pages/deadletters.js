@@ -10,7 +10,11 @@ export function deadLettersPage({ cursor }) {
     listing(
       polled("deadletters", { cursor }),
       [
-        ["From", ({ topic, partition, offset }) => stacked(h("code", topic), `partition ${partition}, offset ${offset}`), "short"],
+        [
+          "From",
+          ({ topic, partition, offset }) => stacked(h("code", topic), `partition ${partition}, offset ${offset}`),
+          "short",
+        ],
         ["Why", (letter) => letter.reason, "wide wraps"],
         ["Holds", ({ messages, bytes }) => (messages.length ? tags(messages) : counted(bytes, "byte")), "extra"],
         ["Parked", (letter) => when(letter.time), "number extra"],
@@ -23,5 +27,10 @@ export function deadLettersPage({ cursor }) {
 
 function askToReplay({ id, topic }) {
   const body = h("p", "It is sent to ", h("code", topic), " again. Unless the cause is gone, it will be parked again.");
-  ask({ title: "Replay this record?", body, confirm: "Replay", work: () => post(path`deadletters/${id}/replay`).then(() => "Sent again") });
+  ask({
+    title: "Replay this record?",
+    body,
+    confirm: "Replay",
+    work: () => post(path`deadletters/${id}/replay`).then(() => "Sent again"),
+  });
 }

@@ -4,17 +4,45 @@ import { path, polled, post, session } from "../base/api.js";
 import { act, ask, timeField } from "../base/dialogs.js";
 import { h } from "../base/dom.js";
 import { counted, duration, moment } from "../base/format.js";
-import { badge, button, empty, facts, filter, heading, listing, loaded, section, stacked, table, tabs, when } from "../base/parts.js";
+import {
+  badge,
+  button,
+  empty,
+  facts,
+  filter,
+  heading,
+  listing,
+  loaded,
+  section,
+  stacked,
+  table,
+  tabs,
+  when,
+} from "../base/parts.js";
 import { link } from "../base/route.js";
 
 const DAY_MS = 86_400_000;
 
 export function deliveriesPage({ state, subject, cursor }) {
-  const name = (each) => stacked(h("a", { href: link("deliveries", each.id), "data-stop": true }, each.subjectId), each.kind);
+  const name = (each) =>
+    stacked(h("a", { href: link("deliveries", each.id), "data-stop": true }, each.subjectId), each.kind);
   const outcome = ({ url, error }) => stacked(h("code", url), error && h("span.why", { "data-tone": "failed" }, error));
   return [
-    heading("Deliveries", "Callbacks and triggers, tried until their receiver takes them.", session.mayWrite && button("Replay all that failed", askToReplayFailed)),
-    h(".toolbar", tabs("state", [["", "All"], ["pending", "Pending"], ["failed", "Failed"], ["delivered", "Delivered"]]), h(".filters", filter("subject", "Agenda or job id"))),
+    heading(
+      "Deliveries",
+      "Callbacks and triggers, tried until their receiver takes them.",
+      session.mayWrite && button("Replay all that failed", askToReplayFailed),
+    ),
+    h(
+      ".toolbar",
+      tabs("state", [
+        ["", "All"],
+        ["pending", "Pending"],
+        ["failed", "Failed"],
+        ["delivered", "Delivered"],
+      ]),
+      h(".filters", filter("subject", "Agenda or job id")),
+    ),
     listing(
       polled("deliveries", { state, subjectId: subject, cursor }),
       [
@@ -22,11 +50,20 @@ export function deliveriesPage({ state, subject, cursor }) {
         ["State", (each) => badge(each.state)],
         ["To", outcome, "wide extra"],
         ["Customer", (each) => each.customerId, "extra short"],
-        ["Tries", (each) => stacked(each.tries, each.state === "pending" && each.nextTryTime && ["next ", when(each.nextTryTime)]), "number extra"],
+        [
+          "Tries",
+          (each) =>
+            stacked(each.tries, each.state === "pending" && each.nextTryTime && ["next ", when(each.nextTryTime)]),
+          "number extra",
+        ],
         ["Created", (each) => when(each.createdTime), "number extra"],
         ["", replay],
       ],
-      empty(state || subject ? "No delivery matches" : "No deliveries yet", ["An agenda with a ", h("code", "callbackUrl"), " param is called back when it ends."]),
+      empty(state || subject ? "No delivery matches" : "No deliveries yet", [
+        "An agenda with a ",
+        h("code", "callbackUrl"),
+        " param is called back when it ends.",
+      ]),
     ),
   ];
 }
@@ -34,7 +71,10 @@ export function deliveriesPage({ state, subject, cursor }) {
 export function deliveryPage(id) {
   const columns = [
     ["Try", (each) => each.number],
-    ["Answer", ({ error, httpStatus }) => badge(error ? "failed" : "succeeded", httpStatus ? `HTTP ${httpStatus}` : "none")],
+    [
+      "Answer",
+      ({ error, httpStatus }) => badge(error ? "failed" : "succeeded", httpStatus ? `HTTP ${httpStatus}` : "none"),
+    ],
     ["Error", (each) => each.error, "wide wraps"],
     ["Took", (each) => duration(each.durationMs), "number extra"],
     ["When", (each) => when(each.time), "number"],
@@ -44,8 +84,21 @@ export function deliveryPage(id) {
     return [
       h(
         "header.heading",
-        h("div", h("a.muted", { href: link("deliveries") }, "Deliveries"), h(".titled", h("h1", subjectId), badge(state))),
-        h(".actions", kind === "callback" && h("a.button", { href: link("agendas", "", { search: subjectId, customer: customerId }) }, "Find the agenda"), replay(delivery)),
+        h(
+          "div",
+          h("a.muted", { href: link("deliveries") }, "Deliveries"),
+          h(".titled", h("h1", subjectId), badge(state)),
+        ),
+        h(
+          ".actions",
+          kind === "callback" &&
+            h(
+              "a.button",
+              { href: link("agendas", "", { search: subjectId, customer: customerId }) },
+              "Find the agenda",
+            ),
+          replay(delivery),
+        ),
       ),
       facts({
         To: h("code", delivery.url),
@@ -54,13 +107,21 @@ export function deliveryPage(id) {
         Created: moment(delivery.createdTime),
         "Next try": state === "pending" && when(delivery.nextTryTime),
       }),
-      section("Tries", history.length ? table(history.toReversed(), columns, (each) => each.number) : empty("Not tried yet", "The first try is under way.")),
+      section(
+        "Tries",
+        history.length
+          ? table(history.toReversed(), columns, (each) => each.number)
+          : empty("Not tried yet", "The first try is under way."),
+      ),
     ];
   });
 }
 
 function replay({ id }) {
-  return session.mayWrite && button("Replay", () => act(() => post(path`deliveries/${id}/replay`).then(() => "Sending it again")));
+  return (
+    session.mayWrite &&
+    button("Replay", () => act(() => post(path`deliveries/${id}/replay`).then(() => "Sending it again")))
+  );
 }
 
 function askToReplayFailed() {
@@ -68,5 +129,10 @@ function askToReplayFailed() {
     const { all } = await post("deliveries/replay", JSON.stringify({ since: Date.parse(since) }));
     return `Sending ${counted(all[0].replayed, "delivery", "deliveries")} again`;
   };
-  ask({ title: "Replay failed deliveries", body: timeField("since", "That failed since", Date.now() - DAY_MS), confirm: "Replay", work });
+  ask({
+    title: "Replay failed deliveries",
+    body: timeField("since", "That failed since", Date.now() - DAY_MS),
+    confirm: "Replay",
+    work,
+  });
 }

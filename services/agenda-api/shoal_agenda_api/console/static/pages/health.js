@@ -19,17 +19,22 @@ export function replicas() {
 
 /** What each live replica reports under this name. */
 export function detailsOf(status, name) {
-  return (status?.all ?? []).filter((replica) => replica.alive && replica.details[name]).map((replica) => replica.details[name]);
+  return (status?.all ?? [])
+    .filter((replica) => replica.alive && replica.details[name])
+    .map((replica) => replica.details[name]);
 }
 
 /** The services without a ready replica. */
 export function ailments() {
   const all = replicas().value?.all;
-  return Object.keys(SERVICES).filter((service) => all && !all.some((each) => each.service === service && stateOf(each) === "ready"));
+  return Object.keys(SERVICES).filter(
+    (service) => all && !all.some((each) => each.service === service && stateOf(each) === "ready"),
+  );
 }
 
 export function healthPage() {
-  const warning = (service) => callout("failed", [h("strong", service), ` has no ready replica, so ${SERVICES[service][1]}.`]);
+  const warning = (service) =>
+    callout("failed", [h("strong", service), ` has no ready replica, so ${SERVICES[service][1]}.`]);
   const columns = [
     ["Service", ({ service }) => stacked(h("strong", service), SERVICES[service]?.[0]), "name"],
     ["State", (replica) => badge(stateOf(replica))],
@@ -40,9 +45,15 @@ export function healthPage() {
     ["Heard", (replica) => when(replica.time), "number extra"],
   ];
   const rows = ({ all }) =>
-    Object.keys(SERVICES).flatMap((service) => (all.some((each) => each.service === service) ? all.filter((each) => each.service === service) : { service }));
+    Object.keys(SERVICES).flatMap((service) =>
+      all.some((each) => each.service === service) ? all.filter((each) => each.service === service) : { service },
+    );
   return [
-    heading("Health", ["Each service's replicas. For Kafka, the database and the cluster, run ", h("code", "shoal doctor"), "."]),
+    heading("Health", [
+      "Each service's replicas. For Kafka, the database and the cluster, run ",
+      h("code", "shoal doctor"),
+      ".",
+    ]),
     h(".holdups", ailments().map(warning)),
     loaded(replicas(), (status) => table(rows(status), columns, (replica) => `${replica.service} ${replica.instance}`)),
   ];

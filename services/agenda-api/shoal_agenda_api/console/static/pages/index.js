@@ -21,7 +21,14 @@ export const PAGES = [
   { name: "workers", title: "Workers", key: "w", open: () => workersPage },
   { name: "streams", title: "Streams", key: "s", open: () => streamsPage },
   { name: "deliveries", title: "Deliveries", key: "d", open: (id) => (id ? () => deliveryPage(id) : deliveriesPage) },
-  { name: "deadletters", title: "Dead letters", key: "l", open: () => deadLettersPage, isOperators: true, startsGroup: true },
+  {
+    name: "deadletters",
+    title: "Dead letters",
+    key: "l",
+    open: () => deadLettersPage,
+    isOperators: true,
+    startsGroup: true,
+  },
   { name: "health", title: "Health", key: "h", open: () => healthPage, isOperators: true },
 ];
 

@@ -17,16 +17,28 @@ export function queuesPage({ cursor }) {
     heading("Queues", "What work is waiting for, and each customer's share."),
     session.identity.operator && runnerQueues(),
     approvals(polled("approvals", { cursor }).value),
-    section("Limits", loaded(polled("queues"), ({ all }) => (all.length ? all.map(limit) : noLimits()))),
-    section("Use in the last week", loaded(polled("usage", { after }, { restMs: () => 5000 }), ({ all }) => usage(all))),
+    section(
+      "Limits",
+      loaded(polled("queues"), ({ all }) => (all.length ? all.map(limit) : noLimits())),
+    ),
+    section(
+      "Use in the last week",
+      loaded(polled("usage", { after }, { restMs: () => 5000 }), ({ all }) => usage(all)),
+    ),
   ];
 }
 
 function runnerQueues() {
   const byType = Map.groupBy(detailsOf(replicas().value, "backlog").flat(), (each) => each.type);
-  const rows = [...byType].map(([id, parts]) => ({ id, served: parts[0].served, waiting: parts.reduce((sum, each) => sum + each.waiting, 0) }));
+  const rows = [...byType].map(([id, parts]) => ({
+    id,
+    served: parts[0].served,
+    waiting: parts.reduce((sum, each) => sum + each.waiting, 0),
+  }));
   const advice = ({ id, served }) =>
-    served ? "Every runner of this type is full. Add workers, or give the pool more slots." : ["Add ", h("code", `[handlers.${id}]`), " to the config, or start a worker for it."];
+    served
+      ? "Every runner of this type is full. Add workers, or give the pool more slots."
+      : ["Add ", h("code", `[handlers.${id}]`), " to the config, or start a worker for it."];
   const columns = [
     ["Type", (row) => h("code", row.id), "short"],
     ["Runners", (row) => (row.served ? badge("busy") : badge("unserved", "none"))],
@@ -37,7 +49,8 @@ function runnerQueues() {
 }
 
 function approvals({ all = [], next } = {}) {
-  const name = ({ agendaProgressId, operation }) => h("a", { href: link("agendas", agendaProgressId, { operation }), "data-stop": true }, operation);
+  const name = ({ agendaProgressId, operation }) =>
+    h("a", { href: link("agendas", agendaProgressId, { operation }), "data-stop": true }, operation);
   const columns = [
     ["Operation", name, "name"],
     ["About", (each) => h("code.why", each.inputPayload?.slice(0, 300)), "wide extra"],
@@ -51,12 +64,18 @@ function approvals({ all = [], next } = {}) {
 function limit({ limit: name, maximumRunning, holding, waiting, shares }) {
   const [, kind, subject] = name.match(/^(\w+):(.*)/s);
   const recent = shares.reduce((sum, share) => sum + share.recentSlotSeconds, 0) || 1;
-  const holder = (customerId) => (id) => h("a", { href: link("agendas", "", { customer: customerId, search: id }) }, id);
-  const part = ({ recentSlotSeconds }) => h(".now", meter({ running: recentSlotSeconds }, recent), `${Math.round((100 * recentSlotSeconds) / recent)}%`);
+  const holder = (customerId) => (id) =>
+    h("a", { href: link("agendas", "", { customer: customerId, search: id }) }, id);
+  const part = ({ recentSlotSeconds }) =>
+    h(".now", meter({ running: recentSlotSeconds }, recent), `${Math.round((100 * recentSlotSeconds) / recent)}%`);
   const columns = [
     ["Customer", (share) => share.customerId, "name"],
     ["Recent share", part],
-    ["Held by", (share) => h("span.why.tags", share.holders.slice(0, MOST_HOLDERS).map(holder(share.customerId))), "wide extra"],
+    [
+      "Held by",
+      (share) => h("span.why.tags", share.holders.slice(0, MOST_HOLDERS).map(holder(share.customerId))),
+      "wide extra",
+    ],
     ["Running", (share) => number(share.holding), "number"],
     ["Waiting", (share) => number(share.waiting), "number"],
   ];
@@ -66,14 +85,23 @@ function limit({ limit: name, maximumRunning, holding, waiting, shares }) {
     h(
       "header",
       h("h3", h("span.muted", `${kind} `), subject),
-      h(".now", waiting > 0 && badge("waiting", `${number(waiting)} waiting`), meter({ running: holding }, Math.max(holding, maximumRunning)), `${number(holding)} of ${number(maximumRunning)} slots`),
+      h(
+        ".now",
+        waiting > 0 && badge("waiting", `${number(waiting)} waiting`),
+        meter({ running: holding }, Math.max(holding, maximumRunning)),
+        `${number(holding)} of ${number(maximumRunning)} slots`,
+      ),
     ),
     shares.length > 0 && table(shares, columns, (share) => share.customerId),
   );
 }
 
 function noLimits() {
-  return empty("No limits", ["Work starts as soon as a runner has room. ", h("code", "PUT /limit/{type}"), " caps a type, and shares it fairly."]);
+  return empty("No limits", [
+    "Work starts as soon as a runner has room. ",
+    h("code", "PUT /limit/{type}"),
+    " caps a type, and shares it fairly.",
+  ]);
 }
 
 function usage(all) {
@@ -81,9 +109,15 @@ function usage(all) {
   const columns = [
     ["Customer", (each) => each.customerId, "name"],
     ["Type", (each) => h("code", each.type), "short"],
-    ["Slot time", (each) => h(".now", meter({ running: each.slotSeconds }, most), duration(1000 * each.slotSeconds)), "wide"],
+    [
+      "Slot time",
+      (each) => h(".now", meter({ running: each.slotSeconds }, most), duration(1000 * each.slotSeconds)),
+      "wide",
+    ],
     ["Attempts", (each) => number(each.attempts), "number extra"],
   ];
   const largest = all.toSorted((a, b) => b.slotSeconds - a.slotSeconds).slice(0, 100);
-  return all.length ? table(largest, columns, (each) => `${each.customerId} ${each.type}`) : empty("Nothing has run", "Each attempt that ends on a runner is counted here.");
+  return all.length
+    ? table(largest, columns, (each) => `${each.customerId} ${each.type}`)
+    : empty("Nothing has run", "Each attempt that ends on a runner is counted here.");
 }

@@ -6,7 +6,10 @@ import { badge, empty, heading, listing, section, stacked } from "../base/parts.
 const CUSTOMER = ["Customer", (each) => each.customerId, "extra short"];
 
 export function streamsPage({ streams, subscriptions }) {
-  const about = ({ terms }) => [terms.ordered ? "in order" : "in any order", terms.scheduleId && `feeds the schedule ${terms.scheduleId}`].filter(Boolean).join(", ");
+  const about = ({ terms }) =>
+    [terms.ordered ? "in order" : "in any order", terms.scheduleId && `feeds the schedule ${terms.scheduleId}`]
+      .filter(Boolean)
+      .join(", ");
   return [
     heading("Streams", "What agents publish, and how far behind each reader is."),
     section(
@@ -20,7 +23,11 @@ export function streamsPage({ streams, subscriptions }) {
           ["Partitions", (stream) => stream.partitions, "number extra"],
           ["Published", (stream) => number(stream.published), "number"],
         ],
-        empty("No streams", ["One appears when an agent or a ", h("code", "streamPublish"), " operation first publishes."]),
+        empty("No streams", [
+          "One appears when an agent or a ",
+          h("code", "streamPublish"),
+          " operation first publishes.",
+        ]),
         "streams",
       ),
     ),

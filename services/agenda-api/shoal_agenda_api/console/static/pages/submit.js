@@ -29,7 +29,8 @@ export function submitPage(id) {
     redraw();
   };
   const submit = () =>
-    isBusy || act(async () => {
+    isBusy ||
+    act(async () => {
       isBusy = true;
       try {
         const { all, warnings = [] } = await post("agenda", text);
@@ -47,10 +48,17 @@ export function submitPage(id) {
     const checked = feed("check", text, (signal) => check(text, signal), { ...ONCE, keep: true });
     const { notes = [], isValid, text: checkedText } = refused ?? checked.value ?? {};
     graph = checked.value?.graph ?? graph;
-    const status = checked.value && (isValid ? badge("succeeded", "valid") : badge("failed", counted(notes.length, "problem")));
+    const status =
+      checked.value && (isValid ? badge("succeeded", "valid") : badge("failed", counted(notes.length, "problem")));
     return [
-      heading("Submit", "It is checked as you type. Nothing is stored until you submit.", button("Load the example", () => edit(example())), session.mayWrite && button("Submit", submit, { class: "primary" })),
-      text.includes('"***"') && h(".holdups", callout("waiting", "Secrets are never read back: replace each *** with its value.")),
+      heading(
+        "Submit",
+        "It is checked as you type. Nothing is stored until you submit.",
+        button("Load the example", () => edit(example())),
+        session.mayWrite && button("Submit", submit, { class: "primary" }),
+      ),
+      text.includes('"***"') &&
+        h(".holdups", callout("waiting", "Secrets are never read back: replace each *** with its value.")),
       h(
         ".halves",
         h(
@@ -90,8 +98,14 @@ function verdict(text, problems, tone) {
   const notes = problems.map((problem) => {
     const [, byte] = problem.text.match(/not JSON.*\(byte (\d+)\)/) ?? [];
     let at = problem.path;
-    while (at && !known.has(at)) at = at.slice(0, -1).replace(/[^.[]*$/, "").slice(0, -1);
-    const start = byte ? new TextDecoder().decode(new TextEncoder().encode(text).slice(0, byte)).length : (known.get(at)?.start ?? 0);
+    while (at && !known.has(at))
+      at = at
+        .slice(0, -1)
+        .replace(/[^.[]*$/, "")
+        .slice(0, -1);
+    const start = byte
+      ? new TextDecoder().decode(new TextEncoder().encode(text).slice(0, byte)).length
+      : (known.get(at)?.start ?? 0);
     return { ...problem, tone, start, line: text.slice(0, start).split("\n").length };
   });
   return { text, notes, isValid: tone !== "failed" };
@@ -102,15 +116,28 @@ function backdrop(text, notes = []) {
   if (text.length > LONGEST_DECORATED) return undefined;
   return text.split("\n").map((line, index) => {
     const found = notes.find((each) => each.line === index + 1);
-    return h(".row", { "data-tone": found?.tone }, coloured(line), found && h("em", found.text));
+    return h(".row", { "data-tone": found?.tone }, h("span", coloured(line)), found && h("em", found.text));
   });
 }
 
 function editor(text, lines, edit, submit) {
   const oninput = (event) => edit(event.target.value);
-  const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && session.mayWrite && submit();
-  const area = h("textarea", { "aria-label": "Agenda as JSON", wrap: "off", spellcheck: "false", autocapitalize: "off", value: text, oninput, onkeydown });
-  return h(".editor.code", { class: !lines && "is-plain" }, h(".sheet", lines && h(".backdrop", { "aria-hidden": true }, lines), area));
+  const onkeydown = (event) =>
+    event.key === "Enter" && (event.ctrlKey || event.metaKey) && session.mayWrite && submit();
+  const area = h("textarea", {
+    "aria-label": "Agenda as JSON",
+    wrap: "off",
+    spellcheck: "false",
+    autocapitalize: "off",
+    value: text,
+    oninput,
+    onkeydown,
+  });
+  return h(
+    ".editor.code",
+    { class: !lines && "is-plain" },
+    h(".sheet", lines && h(".backdrop", { "aria-hidden": true }, lines), area),
+  );
 }
 
 function note({ tone, path: at, text, start, line }) {
@@ -120,13 +147,20 @@ function note({ tone, path: at, text, start, line }) {
     area.focus();
     document.querySelector(".backdrop")?.children[line - 1]?.scrollIntoView({ block: "nearest" });
   };
-  return h("li", h("button", { onclick }, mark(tone), h("span", h("strong", `Line ${line} `), at !== "$" && h("code", at), ` ${text}`)));
+  return h(
+    "li",
+    h(
+      "button",
+      { onclick },
+      mark(tone),
+      h("span", h("strong", `Line ${line} `), at !== "$" && h("code", at), ` ${text}`),
+    ),
+  );
 }
 
 function example() {
-  const customerId = session.identity.customerIds.find((each) => each !== "*") ?? "acme";
   return `{
-  "customerId": ${JSON.stringify(customerId)},
+  "customerId": ${JSON.stringify(session.customerId)},
   "title": "Hello",
   "operations": [
     {

@@ -8,12 +8,17 @@ import { detailsOf, replicas } from "./health.js";
 
 const CUSTOMER = ["Customer", (each) => each.customerId, "extra short"];
 const SERVES = ["Serves", (runner) => tags(runner.types), "wide wraps"];
-const LOAD = ["In use", ({ active, window }) => h(".now", meter({ running: active }, Math.max(active, window)), `${number(active)} of ${number(window)}`)];
+const LOAD = [
+  "In use",
+  ({ active, window }) =>
+    h(".now", meter({ running: active }, Math.max(active, window)), `${number(active)} of ${number(window)}`),
+];
 
 export function workersPage({ agents, components }) {
   return [
     heading("Workers", "The pools and warm workers that run operations, and the agents that feed streams."),
-    session.identity.operator && loaded(replicas(), (status) => [section("Warm workers", workers(status)), section("Pools", pools(status))]),
+    session.identity.operator &&
+      loaded(replicas(), (status) => [section("Warm workers", workers(status)), section("Pools", pools(status))]),
     section(
       "Agents",
       listing(
@@ -63,7 +68,11 @@ function workers(status) {
 }
 
 function pools(status) {
-  const all = detailsOf(status, "pools").flatMap((each) => Object.entries(each).map(([name, pool]) => ({ name, ...pool })));
+  const all = detailsOf(status, "pools").flatMap((each) =>
+    Object.entries(each).map(([name, pool]) => ({ name, ...pool })),
+  );
   const columns = [["Pool", (pool) => stacked(h("strong", pool.name), h("code", pool.runner)), "name"], SERVES, LOAD];
-  return all.length ? table(all, columns, (pool) => pool.runner) : empty("No pod-launcher is running", "Without one, no handler or http operation can start.");
+  return all.length
+    ? table(all, columns, (pool) => pool.runner)
+    : empty("No pod-launcher is running", "Without one, no handler or http operation can start.");
 }
