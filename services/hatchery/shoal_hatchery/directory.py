@@ -44,7 +44,8 @@ class Listing(Generic[Row]):
         return self._by_id.get(id) or {}
 
     def all(self) -> list[Row]:
-        return [row for rows in self._by_id.values() for row in rows.values()]
+        """Safe on any thread."""
+        return [row for rows in list(self._by_id.values()) for row in list(rows.values())]
 
     def put(self, row: Row) -> None:
         self._by_id.setdefault(row.id, {})[row.customer_id] = row

@@ -8,6 +8,7 @@ from shoal.messages.hatchery import ConfigureRegistry
 from shoal.service import Service
 from shoal.stubs import workers_pb2
 from shoal.stubs.workers_pb2_grpc import add_WorkersServicer_to_server
+from shoal_hatchery import metrics
 from shoal_hatchery.calls import Backend, add_services
 from shoal_hatchery.core import Registry
 from shoal_hatchery.directory import Directory
@@ -34,6 +35,7 @@ async def main(service: Service) -> None:
     keeper = Keeper(config.hatchery, cluster, directory, catalog)
     schedules = Schedules(config, cluster, outbox, catalog.catalog, directory, router)
     duties = Duties(catalog, directory, keeper, desk, router, peers, schedules)
+    metrics.expose(directory)
 
     gate, server = Gate(config.hatchery, catalog), Server(config)
     workers = Workers(service, gate, runners)

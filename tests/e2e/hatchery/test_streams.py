@@ -1,6 +1,7 @@
 """Scynet's streams, on the wire."""
 
 import itertools
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -65,6 +66,11 @@ def test_the_group_never_commits_past_an_unacknowledged_message(system, wire):
     wire.ack(id, a, a)
     assert committed(system, group) == {0: 3}
     eventually(lambda: [listed(system, "subscription", id)[name] for name in ("lag", "outstanding")] == [1, 1])
+    eventually(
+        lambda: re.search(
+            r"(?m)^shoal_subscription_largest_lag [1-9]", system.replica("hatchery").health("/metrics").text
+        )
+    )
 
 
 def test_an_overdue_message_returns_as_a_redelivery(wire):

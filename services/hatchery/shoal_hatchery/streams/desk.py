@@ -22,6 +22,7 @@ from shoal.stubs import scynet_pb2 as scynet
 from shoal.stubs.streams_pb2 import Settlement
 from shoal_hatchery.core.subscriptions import use_report_seconds
 from shoal_hatchery.directory import Change, Directory
+from shoal_hatchery.metrics import DEAD_LETTERED, DELIVERED, PUBLISHED
 from shoal_hatchery.streams.broker import Broker
 from shoal_hatchery.streams.deliveries import BATCH_BYTES
 from shoal_hatchery.streams.records import PLACE_MASK, parse_indexes
@@ -83,7 +84,9 @@ class Desk:
         if isinstance(request, scynet.PublishRequest):
             stream = self._streams.get(name) or await self._stream(name)
             self._active.set()
-            return scynet.PublishResponse(index=await stream.publish(list(request.message)))
+            indexes = await stream.publish(list(request.message))
+            PUBLISHED.inc(len(indexes))
+            return scynet.PublishResponse(index=indexes)
         opened = self._subscriptions.get(name) or await self._subscription(name)
         opened.used_at = time.monotonic()
         if isinstance(request, Settlement):
@@ -91,7 +94,9 @@ class Desk:
         elif isinstance(request, scynet.PullRequest):
             most = min(request.maxMessages or LARGEST_BATCH, LARGEST_BATCH)
             wait_seconds = 0 if request.returnImmediately else PULL_WAIT_SECONDS
-            return scynet.PullResponse(messages=await opened.subscription.pull(most, wait_seconds, reader))
+            batch = await opened.subscription.pull(most, wait_seconds, reader)
+            DELIVERED.inc(len(batch))
+            return scynet.PullResponse(messages=batch)
         else:
             async with opened.seeking:
                 await self._seek(opened.subscription, request)
@@ -215,6 +220,7 @@ class Desk:
                 entries = deliveries.dead[: max(1, BATCH_BYTES // max(entry[3] for entry in deliveries.dead))]
                 request = scynet.PublishRequest(message=[entry[2] for entry in entries])
                 await self.forward(row.customer_id, row.terms.dead_letter_stream, request)
+                DEAD_LETTERED.inc(len(entries))
                 del deliveries.dead[: len(entries)]
                 deliveries.acknowledge(entry[1] for entry in entries)
                 subscription.wake()
