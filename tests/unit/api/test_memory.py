@@ -84,12 +84,15 @@ def test_one_token_cannot_take_all_the_room():
     room.enter(OPERATOR)
     with pytest.raises(TooMuch, match="this replica"):
         room.enter(OPERATOR)
-    room.reserve(BODY_BYTES)
-    with pytest.raises(TooMuch, match="large requests"):
-        room.reserve(1)
-    room.leave(greedy, BODY_BYTES)
+    room.reserve(greedy, BODY_BYTES // 2)
+    with pytest.raises(TooMuch, match="this token has too many large"):
+        room.reserve(greedy, 1)
+    room.reserve(OPERATOR, BODY_BYTES // 2)
+    with pytest.raises(TooMuch, match="this replica is holding"):
+        room.reserve(OPERATOR, 1)
+    room.leave(greedy, BODY_BYTES // 2)
     room.enter(greedy)
-    room.reserve(1)
+    room.reserve(greedy, 1)
 
 
 def test_new_ids_are_distinct_uuids():

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, unquote
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
+from starlette.types import Message
 
 from shoal.domain.access import Caller
 from shoal.domain.problems import Refusal, did_you_mean, from_validation
@@ -18,7 +19,7 @@ from shoal.domain.values import Json, load_untrusted
 from shoal.web import authenticate, read_text
 from shoal_agenda_api.backend import Backend
 from shoal_agenda_api.http.envelope import JSON, encode
-from shoal_agenda_api.http.room import Room
+from shoal_agenda_api.http.room import FREE_BYTES, Room
 from shoal_agenda_api.model.paging import Place, Window
 from shoal_agenda_api.model.projection import Projection
 
@@ -111,15 +112,24 @@ class Call:
         )
 
     async def text(self) -> str:
-        most = self.backend.config.limits.request_bytes
-        self._reserve(min(int(self.request.headers.get("content-length", most)), most))
-        text = await read_text(self.request, most)
-        self._reserve(min(0, len(text) - self.reserved_bytes))
-        return text
+        most, request, seen = self.backend.config.limits.request_bytes, self.request, 0
 
-    def _reserve(self, size: int) -> None:
-        self._room.reserve(size)
-        self.reserved_bytes += size
+        async def receive_counted() -> Message:
+            nonlocal seen
+            message = await self.request.receive()
+            self._reserve(seen := seen + len(message.get("body", b"")))
+            return message
+
+        if (declared := request.headers.get("content-length")) is None:
+            request = Request(request.scope, receive_counted)
+        elif int(declared) <= most:
+            self._reserve(int(declared))
+        return await read_text(request, most)
+
+    def _reserve(self, total_bytes: int) -> None:
+        if (more := total_bytes - FREE_BYTES - self.reserved_bytes) > 0:
+            self._room.reserve(self.caller, more)
+            self.reserved_bytes += more
 
     async def value(self) -> Json:
         """An empty body is an empty object."""
