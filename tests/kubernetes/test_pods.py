@@ -332,6 +332,22 @@ def test_pods_that_go_or_end_while_the_watch_is_down(shoal, namespace, relay, ex
     assert any(b'"reason":"Expired"' in call.text for call in relay.calls[before:]) == expires
 
 
+def test_bookmarks_and_comparisons_leave_a_running_pod_alone(shoal, relay):
+    agenda = code(shoal, "gate(); result(attempt)")
+    agenda.says("at the gate")
+    shoal.stop("pod-launcher")
+    eager = shoal.add("pod-launcher", {"launcher": {"kubernetes": {"compare_seconds": 4}}})
+    try:
+        before = len(relay.calls)
+        eventually(lambda: sum(b'"kind":"PodList"' in call.text for call in relay.calls[before:]) >= 2, PATIENCE)
+        assert any(b'"type":"BOOKMARK"' in call.text for call in relay.calls[before:])
+        open_gates(shoal, agenda)
+        assert agenda.output() == 1
+    finally:
+        eager.stop()
+        shoal.start("pod-launcher")
+
+
 def test_20_agendas_in_a_quota_for_5_pods(shoal, namespace):
     namespace.create("ResourceQuota", "five", spec={"hard": {"pods": "5"}})
     try:

@@ -9,7 +9,7 @@ from shoal_pod_launcher.pods.logs import LogReader
 from shoal_pod_launcher.transcript import Lines
 from tests.support.waiting import eventually_async
 
-ONE, TWO = b"2027-01-31T09:00:00.100000000Z one\n", b"2027-01-31T09:00:00.200000000Z two\n"
+ONE, TWO = b"2027-01-31T10:00:00.100000001+01:00 one\n", b"2027-01-31T10:00:00.100000002+01:00 two\n"
 RESULT = b"2027-01-31T09:00:01.000000000Z shoal:result [1, 2]\n"
 
 
@@ -33,7 +33,7 @@ async def read(followed, final):
 async def test_a_stream_that_breaks_inside_the_result_is_read_again_without_repeats():
     taken, asked = await read(ONE + TWO + RESULT[:-4], ONE + TWO + RESULT)
 
-    assert (taken, asked) == ([b"one", b"two", b"shoal:result [1, 2]"], ["", "2027-01-31T09:00:00Z"])
+    assert (taken, asked) == ([b"one", b"two", b"shoal:result [1, 2]"], ["", "2027-01-31T10:00:00+01:00"])
 
 
 async def test_a_stream_that_ends_on_its_result_is_not_read_again():

@@ -1,21 +1,24 @@
 """Reading a pod's log exactly once, over as many connections as that takes."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 
 from shoal_pod_launcher.pods.api import Api, ApiError
 from shoal_pod_launcher.transcript import RESULT_PREFIX, Lines
 
 LONGEST_PAUSE_SECONDS = 15
-_SECONDS_CHARACTERS = len("2027-01-31T09:00:00")
+_STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:\d\d) ?")
+"""In the node's own time zone."""
 
 
 class LogReader:
     def __init__(self, api: Api, name: str, splitter: Callable[[], Lines], take: Callable[[list[bytes]], None]) -> None:
         self._api, self._name, self._splitter, self._take = api, name, splitter, take
-        self._latest = b""
+        self._latest: tuple[datetime, float] | None = None
         self._following: asyncio.Task[None] | None = None
         self._is_whole = self._ends_in_result = False
         self.last_heard: float | None = None
@@ -52,19 +55,19 @@ class LogReader:
     async def _read(self, follow: bool) -> None:
         # The API resumes only from a whole second, so the lines that were read before are passed over by their times.
         lines, read_before = self._splitter(), self._latest
-        since = f"{read_before[:_SECONDS_CHARACTERS].decode(errors='replace')}Z" if read_before else ""
+        since = read_before[0].isoformat() if read_before else ""
 
         def deliver(stamped: list[bytes]) -> None:
             nonlocal read_before
-            fresh, fault = [], b""
-            for whole in stamped:
-                stamp, _, line = whole.partition(b" ")
-                if not stamp[:4].isdigit():  # the kubelet tells of its own faults in the body of a 200
-                    fault = whole
-                elif stamp > read_before:
-                    read_before, self._latest = b"", max(stamp, self._latest)
-                    fresh.append(line)
-            if fresh:
+            fresh, fault, last = [], b"", None
+            for line in stamped:
+                if not (stamp := _STAMP.match(line)):  # the kubelet tells of its own faults in the body of a 200
+                    fault = line
+                elif not read_before or _moment(stamp) > read_before:
+                    read_before, last = None, stamp
+                    fresh.append(line[stamp.end() :])
+            if last:
+                self._latest = _moment(last)
                 self.last_heard, self._ends_in_result = time.monotonic(), fresh[-1].startswith(RESULT_PREFIX)
                 self._take(fresh)
             if fault:
@@ -74,3 +77,8 @@ class LogReader:
             deliver(lines.feed(chunk))
         if not follow:  # only now is a line without its end known to be complete
             deliver(lines.close())
+
+
+def _moment(stamp: re.Match[bytes]) -> tuple[datetime, float]:
+    """The second, and the fraction that a datetime would round."""
+    return datetime.fromisoformat((stamp[1] + stamp[3]).decode()), float(stamp[2] or 0)

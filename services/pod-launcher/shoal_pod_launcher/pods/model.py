@@ -69,7 +69,8 @@ class Container(_Part, frozen=True):
 
 class Spec(_Part, frozen=True):
     node_name: str = ""
-    containers: tuple[Container, ...] = ()
+    containers: tuple[Container, ...] | None = None
+    """Null in a watch's bookmark."""
 
 
 class Pod(_Part, frozen=True):
@@ -88,7 +89,8 @@ class Pod(_Part, frozen=True):
 
     @property
     def memory_limit(self) -> str:
-        return next((each.resources.limits.memory for each in self.spec.containers if each.name == HANDLER), "")
+        containers = self.spec.containers or ()
+        return next((each.resources.limits.memory for each in containers if each.name == HANDLER), "")
 
     def condition(self, kind: str, status: str) -> Condition | None:
         return next((each for each in self.status.conditions if (each.type, each.status) == (kind, status)), None)
