@@ -2,6 +2,7 @@
 
 import sys
 
+from shoal.config import ConfigError
 from shoal.service import Service
 from shoal.web import serve_http
 from shoal_agenda_api.backend import Backend
@@ -11,6 +12,8 @@ from shoal_agenda_api.routes import ROUTES
 
 
 async def main(service: Service) -> None:
+    if not service.config.token:
+        raise ConfigError("no operator's token is set; set SHOAL_TOKEN, or `token` in the config")
     # A thread that reads SQLite waits this long for the GIL after every row, whenever the loop is busy.
     sys.setswitchinterval(0.0005)
     backend = Backend(service)

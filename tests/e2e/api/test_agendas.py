@@ -154,6 +154,9 @@ def test_pops_clients_get_failures_inside_a_200(http, customer):
     assert len(one(http.get(listing))["operationProgress"]) == 1
     assert one(http.get(f"{listing}&byfields=processingState")) == {"processingState": "COMPLETE"}
     assert list(one(http.get(f"{listing}&byfields=operationProgress"))) == ["operationProgress"]
+    operations = f"/dev/pop/progress/operation?byagendaProgressId={one(http.get(listing))['id']}&bycount=true"
+    counts = [http.get(f"{operations}&byprocessingState={state}").json()["count"] for state in ("COMPLETE", "WAITING")]
+    assert counts == [1, 0]
 
 
 def test_pause_approve_rerun_cancel_and_delete(http, customer):

@@ -121,6 +121,8 @@ def test_any_batching_gives_what_the_events_mean(sql, monkeypatch, seed, source)
         summary = agenda_queries.summary_of(sql, name)
         assert operations(sql, name) == wanted
         assert summary.counts == Counter(each.state for each in top)
+        failed = operation_queries.count(sql, summary, Choice(1, states=["failed"]))
+        assert failed == sum(each.state == "failed" for each in wanted)
         assert summary.points == sum(map(points_of, top))
         assert summary.status == parts.get("status", summary.status)
         waiting |= {(name, each.number, "acme") for each in wanted if each.details and each.details.limit}

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, func, select, tuple_
 
 from shoal.messages.events import OperationChanged
 from shoal_agenda_api.model.agendas import APPROVALS, unpack
-from shoal_agenda_api.model.paging import Window, within
+from shoal_agenda_api.model.paging import Query, Window, within
 from shoal_agenda_api.model.summary import NO_DETAILS, Summary
 from shoal_agenda_api.model.tables import contents, key, operations, searchable, waits
 
@@ -55,8 +55,24 @@ def page(connection: Connection, summary: Summary, choice: Choice) -> Page:
         return Page(kept[: choice.limit], len(kept) > choice.limit)
     # Adding zero keeps the planner off the order of numbers, so that a few changes do not cost a scan of all.
     number = operations.c.number + 0 if choice.since else operations.c.number
-    query = select(operations.c.number, operations.c.size).filter_by(progress_id=summary.id)
+    query = _chosen(select(operations.c.number, operations.c.size), summary, choice)
     query = query.where(number > choice.after).order_by(number).limit(choice.limit + 1)
+    rows = connection.execute(query).all()
+    before = accumulate((row.size for row in rows), initial=0)
+    numbers = [row.number for row, size in zip(rows[: choice.limit], before, strict=False) if size < PAGE_BYTES]
+    events = select(operations.c.event).filter_by(progress_id=summary.id).where(operations.c.number.in_(numbers))
+    found = connection.scalars(events.order_by(operations.c.number)).all()
+    return Page([*map(_operation_from, found)], len(numbers) < len(rows))
+
+
+def count(connection: Connection, summary: Summary, choice: Choice) -> int:
+    if (pack := connection.scalar(_PACK, {"id": summary.id})) is not None:
+        return sum(map(choice.keeps, unpack(pack)))
+    return int(connection.scalar(_chosen(select(func.count()), summary, choice)) or 0)
+
+
+def _chosen(query: Query, summary: Summary, choice: Choice) -> Query:
+    query = query.where(operations.c.progress_id == summary.id)
     if choice.since:
         query = query.where(operations.c.version > choice.since)
     if choice.parent is not None:
@@ -67,12 +83,7 @@ def page(connection: Connection, summary: Summary, choice: Choice) -> Page:
         query = query.where(operations.c.name == searchable(choice.name))
     if choice.numbers is not None:
         query = query.where(operations.c.number.in_(choice.numbers))
-    rows = connection.execute(query).all()
-    before = accumulate((row.size for row in rows), initial=0)
-    numbers = [row.number for row, size in zip(rows[: choice.limit], before, strict=False) if size < PAGE_BYTES]
-    events = select(operations.c.event).filter_by(progress_id=summary.id).where(operations.c.number.in_(numbers))
-    found = connection.scalars(events.order_by(operations.c.number)).all()
-    return Page([*map(_operation_from, found)], len(numbers) < len(rows))
+    return query
 
 
 def places(connection: Connection, progress_id: str, numbers: Sequence[int]) -> dict[int, int]:

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from shoal.domain.agenda import LONGEST_ID
 from shoal.domain.catalog import ENTRY_TYPES, Entry, Schedule, Template
-from shoal.domain.problems import Refusal, did_you_mean
+from shoal.domain.problems import Refusal
 from shoal.domain.values import Json, dump, load
 from shoal.messages.base import Answer, Message, Problem
 from shoal.messages.commands import BackfillSchedule, CatalogKind, DeleteCatalogEntry, PutCatalogEntry
@@ -18,6 +18,7 @@ from shoal_agenda_api.http.routing import Access, Routes
 from shoal_agenda_api.ids import new_id
 from shoal_agenda_api.routes import entries
 from shoal_agenda_api.routes.entries import CUSTOMERS_KINDS, entry_shown, find_known, public_id, tagged
+from shoal_agenda_api.routes.lookup import check_filters
 from shoal_agenda_api.routes.submissions import EXAMPLE
 from shoal_agenda_api.shapes import Shape, Time
 
@@ -38,7 +39,6 @@ EXAMPLES: dict[CatalogKind, dict[str, Any]] = {
     "agendatemplate": {"id": "greet", "customerId": "acme", "agenda": EXAMPLE},
     "schedule": {"id": "nightly", "customerId": "acme", "agendaTemplateId": "greet", "cron": "0 2 * * *"},
 }
-_PAGING = ("byfields", "bylimit", "bycount")
 
 
 class Backfill(Shape, forbid_unknown_fields=True):
@@ -193,9 +193,7 @@ def _text(fields: dict[str, Json], name: str) -> str:
 
 def _filters(kind: CatalogKind, call: Call) -> dict[str, str]:
     names = {f"by{lowered}": name for lowered, name in entries.field_names(kind).items()}
-    for name in call.query:
-        if name.startswith("by") and name not in names and name not in _PAGING:
-            raise Refusal.of(400, f"is not a filter{did_you_mean(name, names)}", f"?{name[:100]}")
+    check_filters(call, names)
     return {names[name]: value for name, value in call.query.items() if name in names}
 
 

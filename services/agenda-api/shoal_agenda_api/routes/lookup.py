@@ -1,6 +1,6 @@
 """Finding the agendas that a call is about, and reading their progress."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 
 from sqlalchemy import Connection
 
@@ -33,24 +33,34 @@ _COLUMNS = {
     "byjobid": "job_id",
     "byexternalid": "external_id",
 }
-_OTHER_FILTERS = ("byid", "bycustomerid", "byprocessingstate", "byfields", "bylimit", "bycount")
+_SHAPING = ("byfields", "bylimit", "bycount")
 LIST_QUERY = (
     *("byId", "byCid", "byLinkId", "byCustomerId", "byResourcePoolId", "byTitle", "byJobId"),
     *("state", "after", "before", "search", "byFields", "byCount", "limit", "cursor"),
 )
 
 
+def check_filters(call: Call, known: Collection[str]) -> None:
+    """Ignoring a misspelt filter would list too much."""
+    for name in call.query:
+        if name.startswith("by") and name not in known and name not in _SHAPING:
+            advice = did_you_mean(name, [*known, *_SHAPING]) or f"; use any of: {', '.join(known)}"
+            raise Refusal.of(400, f"is not a filter{advice}", f"?{name[:100]}")
+
+
+def states_of(call: Call, known: Collection[str]) -> set[str] | None:
+    """Those asked for, in our words or POP's."""
+    states = call.words("state", known)
+    if processing := call.words("byprocessingstate", ("waiting", "executing", "complete")):
+        return {state for state in states or known if PROCESSING_STATES[state].lower() in processing}
+    return states
+
+
 def filter_of(call: Call, id_column: str) -> Filter:
     columns = _COLUMNS | {"byid": id_column}
-    for name in call.query:
-        if name.startswith("by") and name not in columns and name not in _OTHER_FILTERS:
-            advice = did_you_mean(name, [*columns, *_OTHER_FILTERS]) or f"; use any of: {', '.join(columns)}"
-            raise Refusal.of(400, f"is not a filter{advice}", f"?{name[:100]}")
-    states = call.words("state", STATES)
-    if processing := call.words("byprocessingstate", ("waiting", "executing", "complete")):
-        states = {state for state in states or STATES if PROCESSING_STATES[state].lower() in processing}
+    check_filters(call, [*columns, "bycustomerid", "byprocessingstate"])
     equal = {column: call.query[name] for name, column in columns.items() if name in call.query}
-    return Filter(call.customer_ids, equal, states, call.query.get("search", ""))
+    return Filter(call.customer_ids, equal, states_of(call, STATES), call.query.get("search", ""))
 
 
 async def find_all(call: Call, either_id: str) -> list[Summary]:

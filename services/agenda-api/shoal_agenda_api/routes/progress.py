@@ -19,6 +19,7 @@ from shoal_agenda_api.model.summary import TOP, Summary
 from shoal_agenda_api.routes.lookup import (
     LIST_QUERY,
     await_end,
+    check_filters,
     filter_of,
     find_all,
     find_one,
@@ -26,6 +27,7 @@ from shoal_agenda_api.routes.lookup import (
     operations_of,
     progress_of,
     reread,
+    states_of,
 )
 from shoal_agenda_api.shapes import AgendaProgress, OperationProgress, Shape, agenda_progress, whole_progress
 
@@ -97,11 +99,15 @@ async def get_operations(call: Call) -> Response:
 @routes.on("GET", "/progress/operation", gives=OperationProgress, query=["byAgendaProgressId", "limit", "cursor"])
 async def list_operations(call: Call) -> Response:
     """List one agenda's operations"""
+    check_filters(call, ("byid", "byagendaprogressid", "byoperation", "byprocessingstate", "bycustomerid"))
     if operation_id := call.id or call.query.get("byid"):
         return await _one_operation(call, operation_id)
     if not (progress_id := call.query.get("byagendaprogressid")):
         raise Refusal.of(400, "is required: operations are listed for one agenda at a time", "?byAgendaProgressId")
-    return await _operations(call, await find_one(call, progress_id), _choice(call))
+    summary, choice = await find_one(call, progress_id), _choice(call)
+    if call.flag("bycount"):
+        return call.reply([], count=await call.backend.database.read(operation_queries.count, summary, choice))
+    return await _operations(call, summary, choice)
 
 
 @routes.on("GET", "/progress/operation/{id}", gives=OperationProgress)
@@ -153,7 +159,10 @@ def _wants_operations(call: Call, by_default: bool) -> bool:
 
 def _choice(call: Call) -> Choice:
     (after,) = call.cursor(tuple[int]) or (-1,)
-    states, name = call.words("state", get_args(OperationState)), call.query.get("operation") or None
+    states, name = (
+        states_of(call, get_args(OperationState)),
+        call.query.get("operation") or call.query.get("byoperation") or None,
+    )
     return Choice(call.limit, after, call.number("since") or 0, call.number("parent", TOP), states, name)
 
 
