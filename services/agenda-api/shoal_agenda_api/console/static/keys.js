@@ -42,7 +42,7 @@ export function showKeys() {
     );
   const lines = [
     Object.entries(KEYS).map(([key, [meaning]]) => line([key], meaning)),
-    line(["Ctrl", "Enter"], "Submit from the editor"),
+    line(["Ctrl", "Enter"], "Submit"),
     visiblePages().map(({ key, title }) => line(["g", key], title)),
   ];
   ask({ title: "Keyboard shortcuts", body: h("ul.keys", lines) });

@@ -24,6 +24,11 @@ function switchTheme() {
   applyTheme();
 }
 
+/** On a phone the menu is wider than the screen. */
+function reveal(entry) {
+  entry.parentNode.scrollLeft = entry.offsetLeft - entry.offsetWidth;
+}
+
 export function shell(page) {
   const { operator, customerIds, readOnly } = session.identity;
   const who = operator ? "Operator" : customerIds.join(", ") || "No customer";
@@ -32,7 +37,12 @@ export function shell(page) {
   const entry = ({ name, title, startsGroup }) =>
     h(
       "a",
-      { href: link(name), class: startsGroup && "starts-group", "aria-current": route().page === name && "page" },
+      {
+        href: link(name),
+        class: startsGroup && "starts-group",
+        "aria-current": route().page === name && "page",
+        added: route().page === name && reveal,
+      },
       icon(name),
       title,
       name === "health" && ailing > 0 && h("span.count", { "data-tone": "failed" }, ailing),

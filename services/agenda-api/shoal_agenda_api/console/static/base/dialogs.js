@@ -38,8 +38,8 @@ export function textField(name, label, text = "", rows = 8) {
 
 export function timeField(name, label, time) {
   const local = new Date(time - new Date(time).getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
-  const after = (input) => (input.defaultValue = local);
-  return h("label.labelled", label, h("input.field", { name, type: "datetime-local", required: true, after }));
+  const added = (input) => (input.defaultValue = local);
+  return h("label.labelled", label, h("input.field", { name, type: "datetime-local", required: true, added }));
 }
 
 export function overlays() {
@@ -73,13 +73,9 @@ function dialog(question) {
       redraw();
     }
   };
-  const after = (element) => {
-    if (!question.wasShown) element.showModal();
-    question.wasShown = true;
-  };
   return h(
     "dialog",
-    { "aria-label": title, onclose, after },
+    { "aria-label": title, key: title, onclose, added: (element) => element.showModal() },
     h(
       "form",
       { onsubmit },

@@ -5,7 +5,7 @@ const SVG_TAGS = new Set(["svg", "path"]);
 const PROPERTIES = new Set(["value", "checked"]);
 const drawn = new WeakMap();
 
-/** `h("a.button", {href}, "text")`. Beside attributes there are `key`, `on…`, `style` and `after(element)`. */
+/** `h("a.button", {href}, "text")`. Beside attributes there are `key`, `on…`, `style`, and the hooks `added` and `after`. */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const hasProps = rest[0]?.constructor === Object;
@@ -68,6 +68,7 @@ function patchElement(element, { props, children }, afters) {
   for (const name of Object.keys({ ...old, ...props })) {
     const value = props[name];
     if (name === "after") afters.push(() => value?.(element));
+    else if (name === "added") value && !old.added && afters.push(() => value(element));
     else if (name === "style") patchStyle(element.style, old.style, value);
     else if (name.startsWith("on")) element[name] = value ?? null;
     else if (PROPERTIES.has(name)) element[name] !== value && (element[name] = value);

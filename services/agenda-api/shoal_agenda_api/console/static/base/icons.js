@@ -23,7 +23,7 @@ const PATHS = {
   deadletters: "M2 3.5h12v9H2zM2 4l6 5 6-5",
   health: "M1.5 8h3l2-5 3 10 2-5h3",
   chevron: "M6 4l4 4-4 4",
-  theme: `${RING}M8 1.75v12.5M8 5l4.5-1M8 8.5l6-1.5M8 12l5.5-1.5`,
+  theme: `${RING}M8 4.5v7a3.5 3.5 0 0 0 0-7M9.5 6v4`,
   keys: "M1.5 4h13v8h-13zM5 9.5h6M4.5 6.7h.01M8 6.7h.01m3.5 0h.01",
   leave: "M6 2.5H3v11h3M7 8h7m-3-3l3 3-3 3",
 };

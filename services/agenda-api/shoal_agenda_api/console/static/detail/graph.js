@@ -111,7 +111,7 @@ function drawBox({ node, x, y, width, height, inside, cells, omitted }, options)
   );
 }
 
-function caption({ kind, type, state, operation, children }, counts, omitted) {
+function caption({ label, kind, type, state, operation, children }, counts, omitted) {
   if (kind === "each" || kind === "crowd") {
     const total = operation ? operation.items : children.length;
     if (total === undefined) return `for each · ${type}`;
@@ -119,7 +119,9 @@ function caption({ kind, type, state, operation, children }, counts, omitted) {
     const failed = counts.failed ? ` · ${number(counts.failed)} failed` : "";
     return `${number(done)} of ${number(total)} done${failed}${omitted ? ` · the timeline has the ${number(omitted)} not shown` : ""}`;
   }
-  if (state === "idle") return type;
-  if (state === "skipped" || operation.cached) return `${type} · ${operation.cached ? "cached" : state}`;
-  return `${state === "waiting" ? "waiting" : type} · ${duration(elapsedMs(operation))}`;
+  const what = type !== label && kind !== "group" && type;
+  if (state === "idle") return what || "not started";
+  if (state === "waiting") return `waiting · ${duration(elapsedMs(operation))}`;
+  const how = operation.cached ? "cached" : state === "skipped" ? state : duration(elapsedMs(operation));
+  return what ? `${what} · ${how}` : how;
 }

@@ -19,6 +19,7 @@ export function inspector(node, progress, logs) {
     { key: name, "aria-label": "Operation" },
     h(
       "header",
+      { added: (header) => header.scrollIntoView({ block: "nearest" }) },
       h("h2", name),
       badge(state, state !== "idle" ? state : hasEnded(progress) ? "did not run" : "not started"),
       h(

@@ -4,6 +4,7 @@ import { countsOf } from "./model.js";
 
 const NODE = { width: 172, height: 58 };
 const GAP = { x: 40, y: 14 };
+const OPEN_FACE = 40;
 const PADDING = 12;
 const CELL = 20;
 const MOST_CELLS = 600;
@@ -62,7 +63,7 @@ function sized(node, isOpen) {
   if (!node.children.length || !isOpen(node)) return NODE;
   const around = ({ width, height }) => ({
     width: Math.max(NODE.width, width + 2 * PADDING),
-    height: NODE.height + height + PADDING,
+    height: OPEN_FACE + height + PADDING,
   });
   if (node.kind === "group") {
     const inside = layOut(node.children, isOpen);
@@ -79,7 +80,7 @@ function sized(node, isOpen) {
     return { ...around(inside), inside, omitted: node.children.length - boxes.length };
   }
   const cells = mostUrgent(node.children, MOST_CELLS);
-  const across = Math.max(8, Math.ceil(Math.sqrt(2.5 * cells.length)));
+  const across = Math.max(11, Math.ceil(Math.sqrt(2.5 * cells.length)));
   const grid = { width: across * CELL, height: Math.ceil(cells.length / across) * CELL };
   return { ...around(grid), cells, omitted: node.children.length - cells.length };
 }

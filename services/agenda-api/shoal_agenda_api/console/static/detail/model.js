@@ -1,22 +1,35 @@
 // One agenda's operations, kept up to date, and joined with its graph into a tree.
 
 import { HOLD_SECONDS, get, path } from "../base/api.js";
+import { feed } from "../base/screen.js";
 
 const TOP = -1;
 const PAGE = 1000;
+const OPERATIONS_DRAWN_IN_A_MS = 200;
 const NO_PLAN = { needs: [], members: [] };
 
 export function hasEnded(progress) {
   return progress.processingState === "COMPLETE";
 }
 
-/** A step of a feed. Each takes in one page, so that a large agenda shows before all of it has come. */
-export async function readOperations(id, signal, previous = { since: 0, byName: new Map() }) {
+/** Each step triples what has been read, so a large agenda shows at once and is laid out only a few times. */
+export function watchOperations(id) {
+  const step = async (signal, previous) => {
+    const enough = 3 * (previous?.byName.size ?? 0);
+    let read = await readPage(id, signal, previous);
+    while (read.cursor && read.byName.size < enough) read = await readPage(id, signal, read);
+    return read;
+  };
+  const restMs = ({ cursor, byName }) => (cursor ? 0 : 50 + byName.size / OPERATIONS_DRAWN_IN_A_MS);
+  return feed("operations", id, step, { restMs });
+}
+
+async function readPage(id, signal, previous = { since: 0, byName: new Map() }) {
   const { since, cursor, byName } = previous;
   const query = { since, cursor, limit: PAGE, wait: since && !cursor ? HOLD_SECONDS : undefined };
   const { all, next, progress, stale } = await get(path`progress/agenda/${id}/operations`, query, signal);
   // A rerun can remove operations.
-  if (previous.progress && progress.run !== previous.progress.run) return readOperations(id, signal);
+  if (previous.progress && progress.run !== previous.progress.run) return readPage(id, signal);
   for (const operation of all) byName.set(operation.operation, operation);
   const version = cursor ? previous.version : progress.version;
   return { progress, byName, stale, version, cursor: next, since: next ? since : version };

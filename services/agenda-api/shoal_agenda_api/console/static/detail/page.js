@@ -11,7 +11,7 @@ import { agendaActions, approvalActions } from "./actions.js";
 import { graphView } from "./graph.js";
 import { inspector, placeInQueue } from "./inspector.js";
 import { logsView } from "./logs.js";
-import { isHeldUp, readOperations, remembered, treeOf } from "./model.js";
+import { isHeldUp, remembered, treeOf, watchOperations } from "./model.js";
 import { timelineView } from "./timeline.js";
 
 const MOST_CALLOUTS = 3;
@@ -26,9 +26,7 @@ export function agendaPage(id) {
   const definition = () => loaded(polled(path`agenda/${id}`, {}, ONCE), definitionFrom);
 
   return ({ view, operation: chosen }) => {
-    const operations = feed("operations", id, (signal, previous) => readOperations(id, signal, previous), {
-      restMs: ({ cursor }) => (cursor ? 0 : 50),
-    });
+    const operations = watchOperations(id);
     const graph = feed("graph", id, (signal) => get(path`agenda/${id}/graph`, {}, signal), ONCE);
     return loaded(operations, (value) => {
       const { progress } = value;

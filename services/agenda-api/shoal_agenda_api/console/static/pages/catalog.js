@@ -75,7 +75,7 @@ export function schedulesPage({ cursor }) {
       [
         NAME,
         ["State", (schedule) => badge(schedule.paused ? "paused" : "active")],
-        ["When", trigger, "short"],
+        ["When", trigger, "extra short"],
         ["Template", (schedule) => h("code", schedule.agendaTemplateId), "wide extra"],
         CUSTOMER,
         ["", (schedule) => h(".actions", scheduleActions(schedule), upkeep(SCHEDULE, schedule))],
