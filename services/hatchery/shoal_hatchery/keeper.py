@@ -27,6 +27,8 @@ from shoal_hatchery.tasks import Tasks
 logger = logging.getLogger(__name__)
 
 START_SECONDS = 60
+DELETION_SECONDS = 3600
+"""The longest allowed: librdkafka can abort the process if a call about a group times out during an outage."""
 _UNREACHABLE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 _OPTIONS = (
     ("grpc.max_receive_message_length", 64 << 20),  # a list of agents holds their eggs
@@ -182,7 +184,7 @@ class Keeper:
             await asyncio.sleep(pause_seconds)
             while True:
                 try:
-                    await asyncio.wrap_future(delete([work.name], request_timeout=10)[work.name])
+                    await asyncio.wrap_future(delete([work.name], request_timeout=DELETION_SECONDS)[work.name])
                     break
                 except KafkaException as error:
                     if error.args[0].code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.GROUP_ID_NOT_FOUND):

@@ -29,7 +29,7 @@ async def main(service: Service) -> None:
     config, cluster, outbox = service.config, service.cluster, service.outbox
     catalog, directory = CatalogMirror(cluster, config.token), Directory(cluster, outbox)
     runners = Runners(cluster, outbox, "hatchery")
-    desk = Desk(Broker(config.hatchery, cluster), directory, cluster.partition_of)
+    desk = Desk(cluster, Broker(config.hatchery, cluster), directory)
     router = Router(cluster, outbox, directory, desk)
     peers = Peers(config, cluster.layout.id, router)
     keeper = Keeper(config.hatchery, cluster, directory, catalog)

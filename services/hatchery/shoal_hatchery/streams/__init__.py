@@ -6,7 +6,7 @@ order across partitions, and hand them to subscribers who keep up without readin
 | | |
 |---|---|
 | `records`, `progress`, `deliveries` | Pure: a message's bytes, what is acknowledged, what is delivered next |
-| `broker` | Every call to Kafka |
+| `broker`, `group` | Every call to Kafka |
 | `stream`, `subscription`, `desk` | The owner |
 | `router` | Takes a call from any replica to the owner |
 | `schedules` | Turns messages into agendas |

@@ -1,15 +1,15 @@
-"""Every call that streams make to Kafka. A call that the broker does not answer raises KafkaUnavailable."""
+"""The calls that streams make to Kafka. A call that the broker does not answer raises KafkaUnavailable."""
 
 import asyncio
 import logging
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 from tenacity import AsyncRetrying, retry, retry_if_exception_type, stop_after_delay, wait_fixed
@@ -24,7 +24,7 @@ from shoal_hatchery.streams.records import ENTRY_BYTES, PARTITION_SHIFT, Entry, 
 logger = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 10
-READERS, ADMINS = 4, 4
+READERS = 4
 _PATIENCE = stop_after_delay(PATIENCE_SECONDS)
 
 
@@ -33,7 +33,7 @@ class Broker:
         self._config, self._cluster = config, cluster
         self._readers, self._of_thread = ThreadPoolExecutor(READERS, "stream reader"), threading.local()
         # Clients are made when first needed, so that a hatchery without streams starts fast and stays idle.
-        self._admin_number = cache(lambda _: cluster.admin())
+        self._admin = cache(cluster.admin)
         self.producer = cache(
             lambda: cluster.producer(
                 enable_gapless_guarantee=False,  # a failed publish is its caller's to repeat
@@ -43,10 +43,6 @@ class Broker:
                 queue_buffering_max_kbytes=2**31 - 1,
             )
         )
-
-    def _admin(self, name: str) -> AdminClient:
-        """A broker serves one connection's requests one at a time."""
-        return self._admin_number(hash(name) % ADMINS)
 
     async def open_topic(self, topic: str, partitions: int) -> list[int]:
         """Create it if need be, and give each partition's next offset."""
@@ -71,34 +67,19 @@ class Broker:
         }
         wanted = NewTopic(topic, partitions, replicas, config=settings)
         try:
-            self._admin(topic).create_topics([wanted], request_timeout=PATIENCE_SECONDS)[topic].result()
+            self._admin().create_topics([wanted], request_timeout=PATIENCE_SECONDS)[topic].result()
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise
-        for client in (self._admin(topic), self.producer()):
+        for client in (self._admin(), self.producer()):
             _learn_leaders(client, topic)
 
     async def offsets(self, topic: str, partitions: int, where: OffsetSpec) -> list[int]:
         """-1 for a partition that has nothing as late as a given time."""
         wanted = {TopicPartition(topic, partition): where for partition in range(partitions)}
-        answers = self._admin(topic).list_offsets(wanted, request_timeout=PATIENCE_SECONDS)
+        answers = self._admin().list_offsets(wanted, request_timeout=PATIENCE_SECONDS)
         found = dict(zip((place.partition for place in answers), await _results(answers.values()), strict=True))
         return [found[partition].offset for partition in range(partitions)]
-
-    async def committed(self, group: str, topic: str, partitions: int) -> list[tuple[int, str]]:
-        """Each partition's offset, negative if it has none, and metadata."""
-        wanted = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in range(partitions)])
-        asked = self._admin(group).list_consumer_group_offsets([wanted], request_timeout=PATIENCE_SECONDS)
-        found = {place.partition: (place.offset, place.metadata or "") for place in await _places(asked.values())}
-        return [found[partition] for partition in range(partitions)]
-
-    async def commit(self, group: str, topic: str, commits: Sequence[tuple[int, str]]) -> None:
-        """The group has no members, so any client may."""
-        places = [TopicPartition(topic, partition, *commit) for partition, commit in enumerate(commits)]
-        wanted = [ConsumerGroupTopicPartitions(group, places)]
-        await _places(
-            self._admin(group).alter_consumer_group_offsets(wanted, request_timeout=PATIENCE_SECONDS).values()
-        )
 
     async def read(self, topic: str, partition: int, start: int, end: int, most_bytes: int) -> tuple[list[Entry], int]:
         """The messages from `start`, and the offset up to which those are all that there are."""
@@ -156,13 +137,3 @@ async def _results(futures: Iterable[Future[Any]]) -> list[Any]:
             logger.debug("Kafka refused: %s", result)
             raise KafkaUnavailable
     return results
-
-
-async def _places(futures: Iterable[Future[Any]]) -> list[TopicPartition]:
-    (group,) = await _results(futures)
-    places: list[TopicPartition] = group.topic_partitions
-    for place in places:
-        if place.error:
-            logger.warning("the offsets of group %s: %s", group.group_id, place.error.str())
-            raise KafkaUnavailable
-    return places

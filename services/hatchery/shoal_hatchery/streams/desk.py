@@ -1,6 +1,7 @@
 """Serves the calls for the streams that this replica owns, and looks after those that are open."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -9,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from shoal.domain.problems import Refusal
+from shoal.kafka.cluster import Cluster
 from shoal.kafka.outbox import KafkaUnavailable
 from shoal.messages.hatchery import (
     RecordSeek,
@@ -25,6 +27,7 @@ from shoal_hatchery.directory import Change, Directory
 from shoal_hatchery.metrics import DEAD_LETTERED, DELIVERED, PUBLISHED
 from shoal_hatchery.streams.broker import Broker
 from shoal_hatchery.streams.deliveries import BATCH_BYTES
+from shoal_hatchery.streams.group import Group
 from shoal_hatchery.streams.records import PLACE_MASK, parse_indexes
 from shoal_hatchery.streams.stream import Stream, Writer
 from shoal_hatchery.streams.subscription import Moved, Subscription
@@ -48,8 +51,8 @@ RECOMMIT_SECONDS = 3600
 class _Open:
     subscription: Subscription
     opened_at: float = field(default_factory=time.monotonic)
-    used_at: float = 0
-    use_reported_at: float = 0
+    used_at: float = -math.inf
+    use_reported_at: float = -math.inf
     seeking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -57,9 +60,9 @@ class Desk:
     forward: Callable[[str, str, scynet.PublishRequest], Awaitable[Any]]
     """Publishes to a stream that may have another owner."""
 
-    def __init__(self, broker: Broker, directory: Directory, partition_of: Callable[[str], int]) -> None:
+    def __init__(self, cluster: Cluster, broker: Broker, directory: Directory) -> None:
         self.partitions: set[int] = set()
-        self.partition_of = partition_of
+        self._cluster, self.partition_of = cluster, cluster.partition_of
         self._broker, self._directory, self._writer = broker, directory, Writer(broker)
         self._streams: dict[Name, Stream] = {}
         self._subscriptions: dict[Name, _Open] = {}
@@ -135,12 +138,19 @@ class Desk:
 
     async def _open_subscription(self, name: Name, row: SubscriptionChanged) -> None:
         stream = await self._stream((row.customer_id, row.stream))
-        commits = await self._broker.committed(row.group, row.topic, len(stream.ends))
+        group = Group(self._cluster, row.group, row.topic, len(stream.ends))
+        try:
+            commits = await group.committed()
+        except KafkaUnavailable:
+            group.rest()
+            raise
         latest = self._directory.subscriptions.get(*name)
         is_current = latest and latest.group == row.group and self._streams.get((row.customer_id, row.stream)) is stream
         if latest and is_current and name not in self._subscriptions:
-            self._subscriptions[name] = _Open(Subscription(latest, stream, self._broker, commits))
+            self._subscriptions[name] = _Open(Subscription(latest, stream, self._broker, group, commits))
             self._active.set()
+        else:
+            group.rest()
 
     async def _once(self, key: str, opening: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Callers share the work, and none of them cancels it."""
@@ -191,6 +201,8 @@ class Desk:
             self._tasks.start(("bury", name), self._bury(subscription))
         if subscription.has_news and ("commit", name) not in self._tasks:  # so the next owner knows what was delivered
             self._tasks.start(("commit", name), _if_possible(subscription.commit()))
+        if now - subscription.group.used_at > IDLE_SECONDS:
+            subscription.group.rest()
         if subscription.waiting_pulls:
             opened.used_at = now
             if number % ROUNDS_FOR_A_LOOK == 0 and stream not in self._tasks:
@@ -231,7 +243,10 @@ class Desk:
         while True:
             for row in filter(self.owns, self._directory.subscriptions.all()):
                 with suppress(KafkaUnavailable, Refusal, Moved):
-                    await (await self._subscription((row.customer_id, row.id))).subscription.commit()
+                    opened = await self._subscription((row.customer_id, row.id))
+                    await opened.subscription.commit()
+                    if time.monotonic() - opened.used_at > IDLE_SECONDS:
+                        opened.subscription.group.rest()
             await asyncio.sleep(RECOMMIT_SECONDS)
 
 

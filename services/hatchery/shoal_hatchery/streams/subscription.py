@@ -11,6 +11,7 @@ from shoal.stubs.scynet_pb2 import DataMessage
 from shoal.stubs.streams_pb2 import Settlement
 from shoal_hatchery.streams.broker import PATIENCE_SECONDS, Broker
 from shoal_hatchery.streams.deliveries import READY_BYTES, Deliveries, Lane
+from shoal_hatchery.streams.group import Commit, Group
 from shoal_hatchery.streams.progress import Progress
 from shoal_hatchery.streams.records import OFFSET_MASK, PLACE_MASK, SEEKS_SHIFT, Entry, parse_indexes
 from shoal_hatchery.streams.stream import Stream
@@ -23,9 +24,9 @@ class Moved(Exception):
 
 class Subscription:
     def __init__(
-        self, row: SubscriptionChanged, stream: Stream, broker: Broker, commits: Sequence[tuple[int, str]]
+        self, row: SubscriptionChanged, stream: Stream, broker: Broker, group: Group, commits: Sequence[Commit]
     ) -> None:
-        self.row, self.stream, self._broker = row, stream, broker
+        self.row, self.stream, self.group, self._broker = row, stream, group, broker
         restored = [Progress.from_commit(offset, metadata, row.seeks) for offset, metadata in commits]
         self.deliveries = self._start_from(restored)
         self.has_news = False
@@ -52,6 +53,7 @@ class Subscription:
         """A commit that is under way still ends, and answers its callers."""
         self._is_closed = True
         self.stream.listeners.remove(self._offer)
+        self.group.rest()
         self.wake()
 
     async def pull(self, most: int, wait_seconds: float, reader: str) -> list[DataMessage]:
@@ -119,7 +121,7 @@ class Subscription:
             fault: Exception | None = Moved() if self._is_closed else None
             try:
                 if not fault:
-                    await self._broker.commit(self.row.group, self.row.topic, commits)
+                    await self.group.commit(commits)
             except KafkaUnavailable as error:
                 fault, self.has_news = error, True
             for committed in waiting:
