@@ -22,9 +22,10 @@ from shoal.domain.cron import firings
 from shoal.domain.insights import MAPPERS
 from shoal.domain.params import probably_meant
 from shoal.domain.problems import Refusal, child_path, did_you_mean, from_validation
+from shoal.domain.secrets import shown
 from shoal.domain.settings import Limits
 from shoal.domain.templates import PAYLOAD_NAMES
-from shoal.domain.values import dump, load_untrusted, size_bytes
+from shoal.domain.values import Json, dump, load_untrusted, size_bytes
 from shoal.messages.base import Problem
 from shoal.messages.commands import CatalogKind, PutCatalogEntry
 
@@ -39,7 +40,9 @@ def checked_entry(catalog: Catalog, command: PutCatalogEntry, limits: Limits, no
         raise Refusal.of(422, f"must be 1 to {LONGEST_ID} characters, none of them NUL", "$.id")
     if command.merge and old is None:
         raise _missing(command.kind, command.id)
-    fields = msgspec.to_builtins(old) if command.merge else {}
+    stored = msgspec.to_builtins(old) if old else {}
+    given = _with_secrets_kept(given, stored, shown(stored))
+    fields = stored if command.merge else {}
     fields |= {("isGlobal" if key == "global" else key): value for key, value in given.items() if value is not None}
     fields |= {"id": command.id, "addedTime": old.added_time if old else now_ms, "updatedTime": now_ms}
     try:
@@ -64,6 +67,24 @@ def check_removable(catalog: Catalog, kind: CatalogKind, entry_id: str) -> None:
             raise Refusal.of(
                 409, f"{kind} {entry_id!r} is in use by {len(users)} of kind {user_kind}; change those first"
             )
+
+
+def _with_secrets_kept(given: Json, stored: Json, redacted: Json) -> Json:
+    """An entry that was read, edited and sent back has *** where its secrets were."""
+    if type(given) is type(stored) is dict:
+        return {key: _with_secrets_kept(inner, stored.get(key), redacted.get(key)) for key, inner in given.items()}
+    if type(given) is type(stored) is list:
+        # Operations are matched by name, so that moving one does not give it another's secrets.
+        earlier = {_identity(each, index): (each, redacted[index]) for index, each in enumerate(stored)}
+        return [
+            _with_secrets_kept(each, *earlier.get(_identity(each, index), (None, None)))
+            for index, each in enumerate(given)
+        ]
+    return stored if type(given) is str and given == redacted else given
+
+
+def _identity(member: Json, index: int) -> str | int:
+    return name if type(member) is dict and type(name := member.get("name")) is str else index
 
 
 def _missing(kind: CatalogKind, entry_id: str) -> Refusal:
