@@ -19,6 +19,7 @@ from tests.support.submitted import submit
 from tests.support.waiting import eventually
 
 PODS, CHAIN, WATCHED, AT_ONCE = sized(500, 20), sized(40, 3), sized(5000, 50), 32
+ROUNDS = sized(2, 1)
 ON_THE_NODE = {"spec": {"nodeName": NAME}}
 CONFIG = {
     "launcher": {"kubernetes": {"maximum_pods": WATCHED, "pod": ON_THE_NODE}},
@@ -43,7 +44,8 @@ def main():
         with Namespace(kube) as namespace, Relay(kube) as relay, shoal_in(namespace, kafka, CONFIG, relay) as shoal:
             through_shoal(shoal, namespace, count := PODS // 5)
             report("the launcher's API calls for each pod", len(relay.calls) / count, at_most=5)
-        with Namespace(kube) as namespace, shoal_in(namespace, kafka, CONFIG) as shoal:
+        namespace = Namespace(kube).set_up()  # its thousands of pods go with the cluster
+        with shoal_in(namespace, kafka, CONFIG) as shoal:
             compare_rates(shoal, namespace)
             gaps = asyncio.run(gaps_in_a_chain(shoal, namespace))
             report("from a pod's end to the next one's creation, median", percentile(gaps, 50), "ms", at_most=100)
@@ -54,7 +56,7 @@ def main():
 def compare_rates(shoal, namespace):
     pids = {process.log.stem: process.pid for process in namespace.kube.processes}
     bare, ours = [], []
-    for round_ in range(sized(2, 1)):
+    for round_ in range(ROUNDS):
         bare.append(asyncio.run(through_bare_client(namespace, f"bare-{round_}")))
         with Usage(pids | {"launcher": shoal.replica("pod-launcher").pid}) as usage:
             ours.append(through_shoal(shoal, namespace, PODS))

@@ -65,6 +65,8 @@ def own_cluster():
             "listen-peer-urls": peer,
         }
         start("etcd", command("etcd"), etcd_flags, ETCD_UNSUPPORTED_ARCH="arm64")
+        for _ in range(2):  # so that version 1 is from before the API server's time, as in any cluster with a past
+            wait_for(lambda: httpx.post(f"{etcd}/v3/kv/put", json={"key": "AA=="}, trust_env=False).is_success)
         api_flags = {
             "etcd-servers": etcd,
             "bind-address": "127.0.0.1",

@@ -29,6 +29,9 @@ class Namespace:
         self.path = f"/api/v1/namespaces/{self.name}"
 
     def __enter__(self):
+        return self.set_up()
+
+    def set_up(self):
         labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
         self.kube.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.name, "labels": labels}})
         for claim in ("workspaces", "shared"):

@@ -23,7 +23,7 @@ class Call(NamedTuple):
 class Relay:
     def __init__(self, kube):
         self._kube, (self._port,) = kube, free_ports(1)
-        self.url, self.calls = f"http://127.0.0.1:{self._port}", []
+        self.url, self.calls, self.bookmarks = f"http://127.0.0.1:{self._port}", [], 0
         self.blind = False
         """While this is set, lists and watches get a 503."""
         self.expire_next_watch = False
@@ -83,6 +83,7 @@ class Relay:
                     async for chunk in reply.content.iter_any():
                         if not first:
                             self.calls.append(Call(request.method, request.path, reply.status, first := chunk[:400]))
+                        self.bookmarks += b'"type":"BOOKMARK"' in chunk
                         await response.write(chunk)
                 return response
         finally:

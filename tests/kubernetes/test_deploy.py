@@ -106,7 +106,7 @@ def test_the_api_server_accepts_the_pods_of_a_converted_registry(kube, namespace
     for kind, table in handlers.items():
         handler = msgspec.convert(table, HandlerConfig)
         launch = Blueprint(kind, handler, KubernetesConfig(), "i").launch(task(), "{}", handler.resources, Carry(), "r")
-        kube.create(launch.pod, namespace.name, dryRun="All")
+        kube.create(json.loads(launch.pod_json), namespace.name, dryRun="All")
 
 
 def test_compose_accepts_the_compose_file():

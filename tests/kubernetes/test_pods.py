@@ -332,15 +332,21 @@ def test_pods_that_go_or_end_while_the_watch_is_down(shoal, namespace, relay, ex
     assert any(b'"reason":"Expired"' in call.text for call in relay.calls[before:]) == expires
 
 
-def test_bookmarks_and_comparisons_leave_a_running_pod_alone(shoal, relay):
+def test_bookmarks_and_comparisons_leave_a_running_pod_alone(shoal, namespace, relay):
     agenda = code(shoal, "gate(); result(attempt)")
     agenda.says("at the gate")
     shoal.stop("pod-launcher")
     eager = shoal.add("pod-launcher", {"launcher": {"kubernetes": {"compare_seconds": 4}}})
     try:
-        before = len(relay.calls)
-        eventually(lambda: sum(b'"kind":"PodList"' in call.text for call in relay.calls[before:]) >= 2, PATIENCE)
-        assert any(b'"type":"BOOKMARK"' in call.text for call in relay.calls[before:])
+        before, name, bookmarks = len(relay.calls), name_of(namespace, agenda), relay.bookmarks
+
+        def has_seen_both():
+            # A bookmark comes only after an event.
+            namespace.call("PATCH", f"pods/{name}", {"metadata": {"annotations": {"poke": str(random.random())}}})
+            lists = sum(b'"kind":"PodList"' in call.text for call in relay.calls[before:])
+            return lists >= 2 and relay.bookmarks > bookmarks
+
+        eventually(has_seen_both, 60, 0.5)
         open_gates(shoal, agenda)
         assert agenda.output() == 1
     finally:

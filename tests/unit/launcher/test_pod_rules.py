@@ -94,7 +94,7 @@ def test_templates_merge_by_name_and_cannot_undo_what_shoal_needs():
     template = {"metadata": {"name": "mine"}, "spec": {"restartPolicy": "Always", "containers": containers}}
     profiles = {"big": {"memory": "8Gi", "tolerations": [{"key": "b"}]}}
     handler = {"pod": template, "resources": {"cpu": 2, "memory": "1Gi"}, "profiles": profiles}
-    made = launch(handler, profile="big", pod=shared).pod
+    made = msgspec.json.decode(launch(handler, profile="big", pod=shared).pod_json)
     own, proxy = made["spec"]["containers"]
 
     assert (made["metadata"]["name"], made["metadata"]["labels"]["team"]) == ("shoal-a-1", "a")

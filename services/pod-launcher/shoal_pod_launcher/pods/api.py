@@ -3,7 +3,7 @@ which cost ten times as much as decoding the fields that are needed."""
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,12 @@ from kubernetes.aio.client import ApiClient, Configuration
 from msgspec import Raw, Struct, field
 
 from shoal.config import ConfigError
-from shoal.config.launcher import KubernetesConfig, Manifest
+from shoal.config.launcher import KubernetesConfig
 from shoal_pod_launcher.pods.model import HANDLER, Pod
 from shoal_pod_launcher.transcript import Lines
 
 CALLS_AT_ONCE = 32
-PAGE = 500
+PAGE = 250
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CALL = aiohttp.ClientTimeout(total=60, sock_connect=10)
 _LONGEST_EVENT_BYTES = 16 << 20
@@ -87,10 +87,10 @@ class Api:
     async def close(self) -> None:
         await self._client.close()  # type: ignore[no-untyped-call]
 
-    async def create_pod(self, manifest: Manifest) -> Pod:
+    async def create_pod(self, manifest: bytes) -> Pod:
         return _decode_pod(await self._call("POST", "pods", body=manifest))
 
-    async def create_secret(self, manifest: Manifest) -> None:
+    async def create_secret(self, manifest: bytes) -> None:
         with _unless("AlreadyExists"):
             await self._call("POST", "secrets", body=manifest)
 
@@ -101,21 +101,22 @@ class Api:
 
     async def annotate(self, name: str, annotations: dict[str, str]) -> None:
         with _unless("NotFound"):
-            await self._call("PATCH", f"pods/{name}", body={"metadata": {"annotations": annotations}})
+            await self._call(
+                "PATCH", f"pods/{name}", body=msgspec.json.encode({"metadata": {"annotations": annotations}})
+            )
 
     async def delete(self, name: str, at_once: bool = False) -> None:
         with _unless("NotFound"):
             await self._call("DELETE", f"pods/{name}", {"gracePeriodSeconds": 0} if at_once else {})
 
-    async def list(self, selector: str) -> tuple[dict[str, Pod], str]:
-        """The pods by name, and the version to watch from."""
-        pods: dict[str, Pod] = {}
+    async def list(self, selector: str) -> AsyncIterator[tuple[Sequence[Pod], str]]:
+        """Each page's pods, and the version to watch from."""
         query = {"labelSelector": selector, "limit": PAGE}
         while True:
             page = msgspec.json.decode(await self._call("GET", "pods", query), type=_Page)
-            pods |= {pod.metadata.name: pod for pod in page.items}
+            yield page.items, page.metadata.resource_version
             if not page.metadata.further:
-                return pods, page.metadata.resource_version
+                return
             query["continue"] = page.metadata.further
 
     async def watch(self, selector: str, version: str, seconds: int) -> AsyncIterator[tuple[str, Pod]]:
@@ -142,7 +143,7 @@ class Api:
         patience = aiohttp.ClientTimeout(sock_connect=10, sock_read=600 if follow else 30)
         return self._stream(f"pods/{name}/log", query, patience)
 
-    async def _call(self, method: str, path: str, query: dict[str, Any] | None = None, body: Any = None) -> bytes:
+    async def _call(self, method: str, path: str, query: dict[str, Any] | None = None, body: bytes = b"") -> bytes:
         async with self._calls:
             with _as_api_error():
                 return await (await self._open(method, path, query or {}, body, _CALL)).read()
@@ -150,13 +151,13 @@ class Api:
     async def _stream(self, path: str, query: dict[str, Any], timeout: aiohttp.ClientTimeout) -> AsyncIterator[bytes]:
         with _as_api_error():
             async with self._calls:
-                response = await self._open("GET", path, query, None, timeout)
+                response = await self._open("GET", path, query, b"", timeout)
             async with response:
                 async for chunk in response.content.iter_any():
                     yield chunk
 
     async def _open(
-        self, method: str, path: str, query: dict[str, Any], body: Any, timeout: aiohttp.ClientTimeout
+        self, method: str, path: str, query: dict[str, Any], body: bytes, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         _, url, headers, _, _ = await self._client.param_serialize(
@@ -167,7 +168,8 @@ class Api:
             auth_settings=["BearerToken"],
         )
         response: aiohttp.ClientResponse
-        response = (await self._client.call_api(method, url, headers, body, _request_timeout=timeout)).response
+        values = msgspec.json.decode(body) if body else None  # the client sends only what it has encoded itself
+        response = (await self._client.call_api(method, url, headers, values, _request_timeout=timeout)).response
         if response.status < 300:
             return response
         text = await response.read()

@@ -34,7 +34,8 @@ _RESTRICTED_CONTAINER = {"securityContext": {"allowPrivilegeEscalation": False, 
 
 
 class Launch(NamedTuple):
-    pod: Manifest
+    pod_json: bytes
+    """A fifth of the size of the same as values, which counts when thousands wait their turn."""
     secrets: dict[str, dict[str, bytes]]
 
 
@@ -98,9 +99,10 @@ class Blueprint:
         pod = overlay({"spec": delivery.spec}, self._shared, own)
         for kind in ("containers", "initContainers"):
             pod["spec"][kind] = [overlay(_RESTRICTED_CONTAINER, each) for each in pod["spec"].get(kind, ())]
-        if len(msgspec.json.encode(pod)) > MIB:  # the API server would answer 500, which looks like a passing fault
+        pod_json = msgspec.json.encode(pod)
+        if len(pod_json) > MIB:  # the API server would answer 500, which looks like a passing fault
             raise Unlaunchable("its pod's spec is over 1 MiB; make the handler's template and environment smaller")
-        return Launch(pod, delivery.secrets)
+        return Launch(pod_json, delivery.secrets)
 
     def _metadata(self, task: Task, runner_id: str) -> Manifest:
         about = {"type": task.type, "customer": task.customer_id, "agenda": task.agenda_id, "operation": task.operation}

@@ -1,7 +1,8 @@
 """Getting a payload into a pod without putting it in the pod's spec: by Secrets, of which one holds only 1 MiB."""
 
-from base64 import b64encode
 from typing import NamedTuple
+
+import msgspec
 
 from shoal.config.launcher import Manifest
 from shoal.domain.settings import MIB
@@ -60,13 +61,11 @@ def as_variables(pod_name: str, variables: dict[str, str]) -> Delivery:
     return Delivery({"containers": [{"name": HANDLER, "env": environment}]}, secrets)
 
 
-def secret_manifest(name: str, data: dict[str, bytes], owner: Pod) -> Manifest:
+def secret_json(name: str, data: dict[str, bytes], owner: Pod) -> bytes:
     """The pod owns it from the start, so no crash can leave it behind. The kubelet waits until it exists."""
     reference = {"apiVersion": "v1", "kind": "Pod", "name": owner.metadata.name, "uid": owner.metadata.uid}
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": name, "ownerReferences": [reference]},
-        "immutable": True,
-        "data": {key: b64encode(value).decode() for key, value in data.items()},
-    }
+    metadata = {"name": name, "ownerReferences": [reference]}
+    # Bytes are encoded as base64, which is what `data` takes.
+    return msgspec.json.encode(
+        {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": True, "data": data}
+    )

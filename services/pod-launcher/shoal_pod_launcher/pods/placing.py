@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_random_exponential
@@ -11,7 +12,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_ran
 from shoal_pod_launcher.pods.api import Api, ApiError
 from shoal_pod_launcher.pods.causes import judge_refusal
 from shoal_pod_launcher.pods.manifests import Launch
-from shoal_pod_launcher.pods.payloads import secret_manifest
+from shoal_pod_launcher.pods.payloads import secret_json
 from shoal_pod_launcher.pods.watch import PodWatch, Tracked
 
 Result = TypeVar("Result")
@@ -74,15 +75,14 @@ class Placer:
     async def create_secrets(self, tracked: Tracked, launch: Launch, explain: Explain) -> None:
         assert tracked.pod
         for name, data in launch.secrets.items():
-            manifest = secret_manifest(name, data, tracked.pod)
-            await persist(lambda: self._api.create_secret(manifest), explain)  # noqa: B023 (awaited here)
+            await persist(partial(self._api.create_secret, secret_json(name, data, tracked.pod)), explain)
 
     async def _try(self, tracked: Tracked, launch: Launch, queue: _Queue) -> bool:
         """False if the quota is full."""
         if tracked.pod:
             return True
         try:
-            pod = await self._api.create_pod(launch.pod)
+            pod = await self._api.create_pod(launch.pod_json)
         except ApiError as error:
             is_full = judge_refusal(error.code, str(error)) == "quota"
             # A full quota is reported even when the pod exists.

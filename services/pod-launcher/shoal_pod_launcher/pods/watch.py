@@ -87,11 +87,14 @@ class PodWatch:
     async def _compare(self) -> None:
         # Only a pod that was known before the list was asked for can be missing from it.
         known = self.pods.keys() | {name for name, tracked in self._tracked.items() if tracked.pod}
-        listed, self._version = await self._api.list(self._selector)
+        listed: set[str] = set()
+        async for pods, version in self._api.list(self._selector):
+            self._version = version
+            for pod in pods:
+                listed.add(pod.metadata.name)
+                self._update(pod)
         self._compared, self.trouble = time.monotonic(), ""
-        for pod in listed.values():
-            self._update(pod)
-        for name in known - listed.keys():
+        for name in known - listed:
             self._vanish(name)
 
     def _update(self, pod: Pod) -> None:
