@@ -4,15 +4,14 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
-from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
-from tenacity import AsyncRetrying, retry, retry_if_exception_type, stop_after_delay, wait_fixed
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from shoal.config.hatchery import HatcheryConfig
 from shoal.kafka.cluster import Cluster, take
@@ -51,10 +50,7 @@ class Broker:
         except KafkaException as error:
             logger.warning("cannot open topic %s: %s", topic, error.args[0].str())
             raise KafkaUnavailable from None
-        again = AsyncRetrying(  # a new topic's leaders are named a moment before they serve
-            retry=retry_if_exception_type(KafkaUnavailable), wait=wait_fixed(0.05), stop=_PATIENCE, reraise=True
-        )
-        return await again(self.offsets, topic, partitions, OffsetSpec.latest())
+        return await self.offsets(topic, partitions, OffsetSpec.latest())
 
     def _create(self, topic: str, partitions: int) -> None:
         found = self.producer().list_topics(self._cluster.name(LAYOUT), timeout=PATIENCE_SECONDS)
@@ -74,12 +70,19 @@ class Broker:
         for client in (self._admin(), self.producer()):
             _learn_leaders(client, topic)
 
+    @retry(retry=retry_if_exception_type(KafkaUnavailable), wait=wait_fixed(0.05), stop=_PATIENCE, reraise=True)
     async def offsets(self, topic: str, partitions: int, where: OffsetSpec) -> list[int]:
         """-1 for a partition that has nothing as late as a given time."""
         wanted = {TopicPartition(topic, partition): where for partition in range(partitions)}
         answers = self._admin().list_offsets(wanted, request_timeout=PATIENCE_SECONDS)
-        found = dict(zip((place.partition for place in answers), await _results(answers.values()), strict=True))
-        return [found[partition].offset for partition in range(partitions)]
+        try:
+            found = await asyncio.gather(*map(asyncio.wrap_future, answers.values()))
+        except KafkaException:
+            with suppress(KafkaException):  # or it would go on quoting a leader's old epoch
+                await asyncio.to_thread(self._admin().list_topics, topic, PATIENCE_SECONDS)
+            raise KafkaUnavailable from None
+        offsets = {place.partition: answer.offset for place, answer in zip(answers, found, strict=True)}
+        return [offsets[partition] for partition in range(partitions)]
 
     async def read(self, topic: str, partition: int, start: int, end: int, most_bytes: int) -> tuple[list[Entry], int]:
         """The messages from `start`, and the offset up to which those are all that there are."""
@@ -127,13 +130,3 @@ def _learn_leaders(client: AdminClient | Producer | Consumer, topic: str) -> Non
     found = client.list_topics(topic, timeout=PATIENCE_SECONDS).topics[topic]
     if found.error or any(partition.leader < 0 for partition in found.partitions.values()):
         raise KafkaException(found.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
-
-
-async def _results(futures: Iterable[Future[Any]]) -> list[Any]:
-    # Shielded, because the client's own thread fails if it finds a future cancelled.
-    results = await asyncio.shield(asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True))
-    for result in results:
-        if isinstance(result, KafkaException):
-            logger.debug("Kafka refused: %s", result)
-            raise KafkaUnavailable
-    return results

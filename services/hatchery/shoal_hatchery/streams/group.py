@@ -47,12 +47,15 @@ class Group:
         self._client = client = self._client or _Client(self._cluster, self._name)
         self.used_at = math.inf
         try:
-            places = await asyncio.wrap_future(client.thread.submit(lambda: call(client.consumer)))
+            async with asyncio.timeout(2 * PATIENCE_SECONDS):  # a commit can wait for minutes
+                places = await asyncio.wrap_future(client.thread.submit(lambda: call(client.consumer)))
             if refused := [place.error for place in places if place.error]:
                 raise KafkaException(refused[0])
             return places
         except KafkaException as error:
             logger.warning("the offsets of group %s: %s", self._name, error.args[0].str())
+            raise KafkaUnavailable from None
+        except TimeoutError:
             raise KafkaUnavailable from None
         finally:
             self.used_at = time.monotonic()
