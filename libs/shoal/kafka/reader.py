@@ -135,5 +135,10 @@ class Reader:
         name = self._cluster.name(self._topic)
         wanted = {TopicPartition(name, partition): where for partition in self._cluster.partitions_of(self._topic)}
         answers = self._admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=5)
-        found = await asyncio.gather(*map(asyncio.wrap_future, answers.values()))
+        try:
+            found = await asyncio.gather(*map(asyncio.wrap_future, answers.values()))
+        except KafkaException:
+            # An admin client goes on quoting a leader's old epoch until it is made to ask again.
+            await asyncio.to_thread(self._admin.list_topics, name, 5)
+            raise
         return {place.partition: answer.offset for place, answer in zip(answers, found, strict=True)}
