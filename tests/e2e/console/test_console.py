@@ -39,7 +39,7 @@ def state(page):
 
 
 def node(page, name):
-    return page.locator(f".node[data-name={json.dumps(name)}]")
+    return page.locator(f".node[data-name={json.dumps(name, ensure_ascii=False)}]")
 
 
 def rows(page):
@@ -246,6 +246,17 @@ def test_the_editor_marks_the_line_of_a_problem(visit, grant, text, line, says):
     page.get_by_label("Agenda as JSON").fill(text)
     expect(page.locator(".row[data-tone=failed] > span")).to_have_text(line)
     expect(page.get_by_label("Problems")).to_contain_text(says)
+
+
+def test_a_copy_is_a_new_agenda_with_the_same_numbers(shoal, visit, customer, grant):
+    original = submit(shoal, customer, MARKUP, operation("a", payload={"resultPayload": {"n": 2**64 + 1}}))
+    page = visit(grant(), f"agendas/{original}")
+    page.get_by_role("link", name="Edit a copy").click()
+    page.get_by_label("Agenda as JSON").press("Control+Enter")
+    expect(state(page)).to_have_text("Succeeded")
+    assert original not in page.url
+    node(page, "a").click()
+    expect(page.get_by_label("Operation").locator("pre").last).to_contain_text(str(2**64 + 1))
 
 
 def test_templates_and_schedules_are_made_run_and_removed(shoal, visit, customer, grant):
