@@ -20,6 +20,6 @@ def convert(file: Annotated[Path, typer.Argument(help="POP's registry.json, or -
     from shoal.domain.pop_registry import convert_registry
 
     handlers, notes = convert_registry(read_document(file))
-    print(tomli_w.dumps({"handlers": handlers}), end="")
+    tomli_w.dump({"handlers": handlers}, sys.stdout.buffer)
     for note in notes:
         print(f"note: {plain(note)}", file=sys.stderr)

@@ -117,8 +117,11 @@ def convert_registry(registry: Json) -> Conversion:
         notes += _left_out(entry.pod_config, f"{path}.podConfig")
         if kind == "executor":
             notes.append(f"{path}: it is converted, but Shoal's scheduler does the executor's work; you can remove it")
-        if config.config_map_settings and not all(each.config_map_name for each in config.config_map_settings[1:]):
-            notes.append(f"{path}.podConfig.configMapSettings: one has no configMapName")
+        for name, config_map in _config_maps(config, entry.config_map_name):
+            if not name:
+                notes.append(
+                    f"{path}: nothing is mounted at {config_map.volume_mount_path}, for want of a configMapName"
+                )
     return Conversion(handlers, notes)
 
 
@@ -156,9 +159,14 @@ def _handler(config: _PodConfig, config_map_name: str) -> Json:
     }
 
 
-def _volumes(config: _PodConfig, first_name: str) -> Iterator[Json]:
+def _config_maps(config: _PodConfig, first_name: str) -> Iterator[tuple[str, _ConfigMap]]:
     for index, each in enumerate(config.config_map_settings or [config.config_map_details]):
-        if name := (first_name if index == 0 else "") or each.config_map_name:
+        yield (first_name if index == 0 else "") or each.config_map_name, each
+
+
+def _volumes(config: _PodConfig, first_name: str) -> Iterator[Json]:
+    for name, each in _config_maps(config, first_name):
+        if name:
             source = {"name": name, "items": msgspec.to_builtins(each.map_key_paths)}
             yield {"path": each.volume_mount_path, "source": {"configMap": source}}
     for nfs in config.nfs_settings:

@@ -44,6 +44,7 @@ def test_what_is_not_carried_over_is_named(cli):
         "$.transcode.podConfig.namePrefix",
         "$.transcode.podConfig.nfsSettings.nfsVersion",
         "$.transcode.podConfig.colour",
+        "$.inspect",
         "$.logMessages",
         "$.unfinished",
     ]
