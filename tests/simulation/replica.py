@@ -1,5 +1,6 @@
 """What `Host` does for one partition, a step at a time."""
 
+from shoal.kafka.codec import codec_for
 from shoal.kafka.owner import Owner, Record, Rewind, stored_row
 from shoal.kafka.store import Store
 from tests.simulation.log import MemoryLog
@@ -12,7 +13,8 @@ class Replica:
         self.log = MemoryLog(broker, (core_type.NAME, partition))
         self.store = store or Store(":memory:")
         state = broker.records[core_type.STATE, partition]
-        rows = [stored_row(core_type.STATE, key.encode(), value) for _, key, value in state[self.store.position()[0] :]]
+        codec = codec_for(core_type.STATE)
+        rows = [stored_row(codec, key.encode(), value) for _, key, value in state[self.store.position()[0] :]]
         self.store.apply(rows, len(state), broker.now_ms)
         self.owner = Owner(core_type, partition, broker.partitions, broker.partition_of, self.store, self.log)
         self._restore()

@@ -103,7 +103,7 @@ def read_messages(cluster, topic):
     """All that a topic holds now, repeats included."""
     runs = (run for partition in cluster.partitions_of(topic) for run in cluster.read_to_end(topic, partition))
     values = (record.value() for run in runs for record in run)
-    return [message for value in values if value for message in codec_for(topic).decode(value).messages]
+    return [message for value in values if value for message in cluster.codec_for(topic).decode(value).messages]
 
 
 def write_messages(cluster, topic, *messages, partition=0, key=None):

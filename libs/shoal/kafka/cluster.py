@@ -12,13 +12,14 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 from confluent_kafka import Message as KafkaRecord
 from confluent_kafka.admin import AdminClient, ClusterMetadata, ConfigResource
 from confluent_kafka.cimpl import NewTopic
+from msgspec.structs import replace
 from tenacity import before_sleep_log, retry, retry_if_exception, wait_exponential
 
 from shoal.config import ConfigError
 from shoal.config.kafka import KafkaConfig
-from shoal.kafka.codec import codec_for
+from shoal.kafka.codec import REGISTRY_MARKER, Codec, Undecodable, Writer, codec_for, load_schema, schema_json
 from shoal.kafka.outage import Outage
-from shoal.messages.base import Layout
+from shoal.messages.base import Layout, UsedSchema
 from shoal.messages.topics import LAYOUT, MAXIMUM_RECORD_BYTES, TOPICS, Topic
 
 logger = logging.getLogger(__name__)
@@ -54,6 +55,8 @@ _PASSING = {
     KafkaError._ALL_BROKERS_DOWN,
     KafkaError._RESOLVE,
     KafkaError._DESTROY_BROKER,
+    KafkaError._UNKNOWN_BROKER,
+    KafkaError._NOENT,  # no partition has a leader
     KafkaError._WAIT_COORD,
     KafkaError._NOENT,  # "no leaders found"
     KafkaError._UNKNOWN_PARTITION,
@@ -101,6 +104,13 @@ class Cluster:
         if fixed := sorted(FIXED_SETTINGS & config.client.keys()):
             raise ConfigError(f"[kafka.client] may not set {', '.join(fixed)}: Shoal could lose work; remove it")
         self.config = config
+        self._registry = None
+        if config.schema_registry:
+            from shoal.kafka.registry import SchemaRegistry  # its HTTP client is slow to import
+
+            self._registry = SchemaRegistry(config.schema_registry)
+        self._headers: dict[Topic, bytes] = {}
+        self._codecs: dict[Topic, Codec] = {}
 
     @classmethod
     def connect(cls, config: KafkaConfig) -> "Cluster":
@@ -111,7 +121,7 @@ class Cluster:
         layout = cluster.name(LAYOUT)
         if layout not in existing.topics:
             cluster._create(admin, [LAYOUT], 1, replicas)
-        cluster.layout = cluster._agree_on_layout()
+        cluster.layout = cluster._agree_on_layout(cluster._choose_headers())
         missing = [topic for topic in TOPICS if cluster.name(topic) not in {layout, *existing.topics}]
         cluster._create(admin, missing, cluster.partitions, replicas)
         cluster._check(admin)
@@ -124,7 +134,7 @@ class Cluster:
         if missing:
             others = f" and {len(missing) - 1} more" * (len(missing) > 1)
             raise ConfigError(f"there is no topic {missing[0]}{others}; start a service, or check [kafka] prefix")
-        self.layout = self._agree_on_layout()
+        self.layout = self._agree_on_layout({})
         self._check(admin)
 
     def reach(self, timeout_seconds: float = math.inf) -> tuple[AdminClient, ClusterMetadata]:
@@ -155,6 +165,12 @@ class Cluster:
 
     def name(self, topic: Topic) -> str:
         return f"{self.config.prefix}.{topic.name}"
+
+    def codec_for(self, topic: Topic) -> Codec:
+        """Writes in this installation's framing, and reads what any of its replicas writes, older or newer."""
+        if topic not in self._codecs:
+            self._codecs[topic] = Codec(topic, self._headers.get(topic), self._look_up)
+        return self._codecs[topic]
 
     def admin(self) -> AdminClient:
         return self._client(AdminClient, {}, {})
@@ -213,18 +229,50 @@ class Cluster:
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise
 
-    def _agree_on_layout(self) -> Layout:
-        """Replicas that start together may each propose one. All take the first."""
-        codec = codec_for(LAYOUT)
-        while not (records := [record for run in self.read_to_end(LAYOUT, 0) for record in run]):
+    def _choose_headers(self) -> dict[bytes, str]:
+        """Gives the schema behind each header that this replica will write."""
+        for topic in TOPICS:
+            if self._registry and topic is not LAYOUT:
+                schema_id = self._registry.register(self.name(topic), schema_json(topic))
+                self._headers[topic] = REGISTRY_MARKER + schema_id.to_bytes(4)
+        texts = {topic: schema_json(topic) for topic in TOPICS}
+        return {self._headers.get(topic) or load_schema(text)[0]: text for topic, text in texts.items()}
+
+    def _agree_on_layout(self, schemas: dict[bytes, str]) -> Layout:
+        """Replicas that start together may each propose one. All take the first, once it or another has `schemas`."""
+        while True:
+            layouts = self._layouts()
+            first = layouts[0] if layouts else Layout(uuid.uuid4().hex, self.config.partitions, FORMAT_VERSION)
+            if first.format_version > FORMAT_VERSION:
+                newer = first.format_version
+                raise ConfigError(f"the topics are in format {newer}, from a newer Shoal; upgrade this one")
+            listed = {used.header for layout in layouts for used in layout.schemas}
+            missing = tuple(UsedSchema(header, text) for header, text in schemas.items() if header not in listed)
+            if layouts and not missing:
+                return first
             producer = self.producer()
-            proposal = Layout(uuid.uuid4().hex, self.config.partitions, FORMAT_VERSION)
-            producer.produce(self.name(LAYOUT), codec.encode([proposal]), partition=0)
+            producer.produce(
+                self.name(LAYOUT), codec_for(LAYOUT).encode([replace(first, schemas=missing)]), partition=0
+            )
             producer.flush()
-        layout: Layout = codec.decode(records[0].value()).messages[0]
-        if layout.format_version > FORMAT_VERSION:
-            raise ConfigError(f"the topics are in format {layout.format_version}, from a newer Shoal; upgrade this one")
-        return layout
+
+    def _layouts(self) -> list[Layout]:
+        values = [record.value() for run in self.read_to_end(LAYOUT, 0) for record in run]
+        try:
+            return [layout for value in values for layout in codec_for(LAYOUT).decode(value).messages]
+        except Undecodable as reason:
+            raise ConfigError(f"{self.name(LAYOUT)} holds a record that is not this Shoal's: {reason}") from None
+
+    def _look_up(self, header: bytes) -> Writer | None:
+        """A replica lists a header before it uses it, so one that is not listed by now is no Shoal's."""
+        for layout in self._layouts():
+            for used in layout.schemas:
+                if used.header == header:
+                    return Writer(used.schema_json, True)
+        if self._registry and header.startswith(REGISTRY_MARKER):
+            text = self._registry.schema(int.from_bytes(header[1:]))
+            return Writer(text, False) if text else None
+        return None
 
     @until_kafka_answers
     def _check(self, admin: AdminClient) -> None:

@@ -1,7 +1,7 @@
-"""Batches of messages as Avro, in single-object encoding."""
+"""Batches of messages as Avro. A header names the schema: by its fingerprint, or by its id in a schema registry."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
 from io import BytesIO
@@ -11,11 +11,13 @@ import msgspec
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
+from shoal.config import ConfigError
 from shoal.messages.base import Message, Stamp
 from shoal.messages.topics import Topic
 
 MARKER = b"\xc3\x01"
 HEADER_BYTES = 10
+REGISTRY_MARKER, REGISTRY_HEADER_BYTES = b"\x00", 5
 FULL_RECORD_BYTES = 1 << 20
 """A batch is split when it is larger than this."""
 
@@ -24,21 +26,36 @@ class Undecodable(Exception):
     """A record is not one of its topic's."""
 
 
+class OtherRelease(ConfigError):
+    """A record is sound, and only a newer Shoal can read it. To park or skip it would lose work."""
+
+
 class Batch(NamedTuple):
     stamp: Stamp | None
     messages: list[Any]
 
 
+class Writer(NamedTuple):
+    """The schema that a header stands for."""
+
+    schema_json: str
+    is_shoals: bool
+
+
 class Codec:
-    def __init__(self, topic: Topic) -> None:
-        self._name = topic.schema
+    def __init__(
+        self, topic: Topic, header: bytes | None = None, look_up: Callable[[bytes], Writer | None] = lambda _: None
+    ) -> None:
+        """It writes with `header`, or else the schema's fingerprint. `look_up` is asked about headers that are new."""
+        self._name, self._look_up = topic.schema, look_up
         self._classes = {f"shoal.{cls.__name__}": cls for cls in topic.messages}
         self._names = {cls: name for name, cls in self._classes.items()}
-        folder = files("shoal_schemas")
-        self._header, self._schema = _load(folder.joinpath(f"{topic.schema}.avsc").read_text())
+        own_header, self._schema = load_schema(schema_json(topic))
+        self.header = header or own_header
         # Earlier schemas are kept as NAME.N.avsc, so that their records stay readable.
-        versions = (file for file in folder.iterdir() if file.name.startswith(f"{topic.schema}."))
-        self._writers = dict(_load(file.read_text()) for file in versions)
+        versions = (file for file in files("shoal_schemas").iterdir() if file.name.startswith(f"{topic.schema}."))
+        self._writers = dict(load_schema(file.read_text()) for file in versions) | {self.header: self._schema}
+        self._of_other_releases: set[bytes] = set()
 
     def encode(self, messages: Sequence[Message], stamp: Stamp | None = None) -> bytes:
         names = self._names
@@ -49,22 +66,21 @@ class Codec:
             "messages": [(names[type(message)], fields) for message, fields in zip(messages, plain, strict=True)],
         }
         buffer = BytesIO()
-        buffer.write(self._header)
+        buffer.write(self.header)
         schemaless_writer(buffer, self._schema, datum)
         return buffer.getvalue()
 
     def decode(self, value: bytes | None) -> Batch:
-        header = (value or b"")[:HEADER_BYTES]
-        writer = self._writers.get(header)
-        if value is None or writer is None:
-            raise Undecodable(f"it starts with {header.hex() or 'nothing'}, not {self._header.hex()} ({self._name})")
+        value = value or b""
+        header = value[: REGISTRY_HEADER_BYTES if value.startswith(REGISTRY_MARKER) else HEADER_BYTES]
+        writer = self._writers.get(header) or self._learn(header)
         buffer = BytesIO(value)
-        buffer.seek(HEADER_BYTES)
+        buffer.seek(len(header))
         try:
             datum: Any = schemaless_reader(
                 buffer,
                 writer,
-                None if header == self._header else self._schema,
+                None if writer is self._schema else self._schema,
                 return_record_name=True,
                 return_record_name_override=True,
             )
@@ -77,7 +93,22 @@ class Codec:
         except MemoryError:
             raise
         except Exception as error:
+            if header in self._of_other_releases:
+                raise OtherRelease(f"a newer Shoal wrote {self._name} that this one cannot read; upgrade it") from error
             raise Undecodable(f"it is not a valid {self._name}: {type(error).__name__}") from error
+
+    def _learn(self, header: bytes) -> Any:
+        found = self._look_up(header) if header.startswith((MARKER, REGISTRY_MARKER)) else None
+        try:
+            own_header, writer = load_schema(found.schema_json if found else "")
+            is_ours = writer["name"] == self._schema["name"]
+        except Exception:  # a registry also holds schemas that are not Avro
+            is_ours = False
+        if not (found and is_ours):
+            raise Undecodable(f"it starts with {header.hex() or 'nothing'}, not {self.header.hex()} ({self._name})")
+        if found.is_shoals and own_header not in self._writers:
+            self._of_other_releases.add(header)
+        return self._writers.setdefault(header, self._writers.get(own_header, writer))
 
 
 def split(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:
@@ -91,10 +122,16 @@ def split(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:
 
 @cache
 def codec_for(topic: Topic) -> Codec:
+    """Knows only this release's schemas. For records from a broker, there is `Cluster.codec_for`."""
     return Codec(topic)
 
 
+def schema_json(topic: Topic) -> str:
+    return files("shoal_schemas").joinpath(f"{topic.schema}.avsc").read_text()
+
+
 @cache
-def _load(text: str) -> tuple[bytes, Any]:
+def load_schema(text: str) -> tuple[bytes, Any]:
+    """Its single-object header, and the schema parsed."""
     schema = json.loads(text)
     return MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")), parse_schema(schema)

@@ -9,7 +9,6 @@ from typing import Any
 from confluent_kafka.admin import OffsetSpec
 
 from shoal.kafka.cluster import Cluster
-from shoal.kafka.codec import codec_for
 from shoal.kafka.marks import advance
 from shoal.kafka.reader import Cursor, Handler, Reader
 from shoal.messages.base import ViewPosition
@@ -53,6 +52,6 @@ class FeedReader(Reader):
 
             await asyncio.to_thread(fill)
             for count, (value,) in enumerate(sieve.execute("SELECT value FROM rows WHERE value IS NOT NULL"), 1):
-                yield codec_for(self._view).decode(value).messages
+                yield self._cluster.codec_for(self._view).decode(value).messages
                 if count % 100 == 0:
                     await asyncio.sleep(0)

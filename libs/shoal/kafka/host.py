@@ -130,8 +130,15 @@ class Host:
         for place in used:
             log = KafkaLog(self._cluster, self._core_type, place.partition, self._outputs)
             store = Store(self._folder / f"{self._cluster.layout.id}-{place.partition}.sqlite")
+            cluster = self._cluster
             owner = Owner(
-                self._core_type, place.partition, self._cluster.partitions, self._cluster.partition_of, store, log
+                self._core_type,
+                place.partition,
+                cluster.partitions,
+                cluster.partition_of,
+                store,
+                log,
+                cluster.codec_for,
             )
             held = self._held[place.partition] = _Held(owner, log, store, 0, _local_ms())
             log.catch_up(store)

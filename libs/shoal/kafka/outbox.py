@@ -10,7 +10,7 @@ from functools import partial
 from confluent_kafka import KafkaError, KafkaException
 
 from shoal.kafka.cluster import Cluster
-from shoal.kafka.codec import codec_for, split
+from shoal.kafka.codec import split
 from shoal.kafka.outage import Outage
 from shoal.messages.base import Message
 from shoal.messages.topics import Topic
@@ -83,7 +83,7 @@ class Outbox:
     def _write(self) -> None:
         batches, self._batches = self._batches, {}
         for (topic, partition), (messages, waiters) in batches.items():
-            values = [codec_for(topic).encode(run) for run in split(messages)]
+            values = [self._cluster.codec_for(topic).encode(run) for run in split(messages)]
             for value in values:
                 self._sent_bytes += len(value)
                 delivered = partial(self._delivered, len(value), waiters if value is values[-1] else [])

@@ -16,7 +16,7 @@ import msgspec
 
 from shoal.core import Context, Core, Timer
 from shoal.core.tables import Change
-from shoal.kafka.codec import Undecodable, codec_for, split
+from shoal.kafka.codec import Batch, Codec, Undecodable, codec_for, split
 from shoal.kafka.marks import Marks, advance
 from shoal.kafka.store import Store, StoredRow
 from shoal.messages.base import DeadLetter, Message, Stamp, StateRow, Tick, ViewPosition
@@ -84,8 +84,9 @@ class Owner:
         partition_of: Callable[[str], int],
         store: Store,
         log: Log,
+        codecs: Callable[[Topic], Codec] = codec_for,
     ) -> None:
-        self._core_type, self._store, self._log = core_type, store, log
+        self._core_type, self._store, self._log, self._codecs = core_type, store, log, codecs
         self._new_context = partial(Context, partition, partitions, partition_of, store)
         self._poisoned: dict[Step, str] = {}
         self._committing: tuple[Future[int], list[Change]] | None = None
@@ -123,12 +124,17 @@ class Owner:
         position, context = self._position, self.context
         if record.offset < position.next_offset:
             return
+        # Outside the net below: failing to look a schema up, or to read a newer release, is not the record's fault.
+        try:
+            batch: Batch | Undecodable = self._codecs(self.core.INBOX).decode(record.value)
+        except Undecodable as error:
+            batch = error
         context.offset, context.now_ms = record.offset, max(context.now_ms, record.time_ms)
         self._steps, self._step = 0, WHOLE_RECORD
         if self._skew_ms is None or record.time_ms - local_ms > self._skew_ms:
             self._skew_ms = record.time_ms - local_ms
         try:
-            self._handle(record, local_ms)
+            self._handle(record, batch, local_ms)
             while context.parked:
                 message, reason = context.parked.pop(0)
                 self._park(self._encoded([message]), reason)
@@ -155,11 +161,10 @@ class Owner:
         self.checkpoint()
         self._poisoned.clear()
 
-    def _handle(self, record: Record, local_ms: int) -> None:
-        try:
-            stamp, messages = codec_for(self.core.INBOX).decode(record.value)
-        except Undecodable as error:
-            return self._park(record.value or b"", f"cannot be decoded: {error}")
+    def _handle(self, record: Record, batch: Batch | Undecodable, local_ms: int) -> None:
+        if isinstance(batch, Undecodable):
+            return self._park(record.value or b"", f"cannot be decoded: {batch}")
+        stamp, messages = batch
         if not advance(self._position.marks, stamp):
             return None
         if reason := self._poisoned.get((record.offset, WHOLE_RECORD)):
@@ -210,7 +215,7 @@ class Owner:
         outputs: list[Output] = []
         for (topic, partition, key), messages in self.context.outputs.items():
             for run in split(messages):
-                value = codec_for(topic).encode(run, self._stamp(self.context.offset, len(outputs)))
+                value = self._codecs(topic).encode(run, self._stamp(self.context.offset, len(outputs)))
                 if len(value) > LARGEST_BYTES:
                     raise ValueError(f"an output of {len(value)} bytes would not fit {topic.name}")
                 outputs.append(Output(topic, partition, key, value))
@@ -238,7 +243,7 @@ class Owner:
 
     def post(self, messages: Sequence[Message]) -> None:
         """Write to this owner's own inbox, without a stamp."""
-        self._log.send(Output(self.core.INBOX, self.partition, "", codec_for(self.core.INBOX).encode(messages)))
+        self._log.send(Output(self.core.INBOX, self.partition, "", self._codecs(self.core.INBOX).encode(messages)))
 
     def checkpoint(self) -> None:
         """Begin to save what has changed. The order is what makes it safe:
@@ -263,14 +268,14 @@ class Owner:
         for table, key, _, _, topic, events in changes:
             if topic:
                 yield Output(
-                    topic, self.partition, f"{table}/{key}", codec_for(topic).encode(events) if events else None
+                    topic, self.partition, f"{table}/{key}", self._codecs(topic).encode(events) if events else None
                 )
         for topic in dict.fromkeys(change.view_topic for change in changes if change.view_topic):
-            yield Output(topic, self.partition, f"{POSITION}/", codec_for(topic).encode([reached]))
+            yield Output(topic, self.partition, f"{POSITION}/", self._codecs(topic).encode([reached]))
 
     def _state_outputs(self, changes: list[Change]) -> Iterator[Output]:
         topic = self.core.STATE
-        encode = codec_for(topic).encode
+        encode = self._codecs(topic).encode
         for table, key, value, expires_ms, _, _ in changes:
             yield Output(topic, self.partition, f"{table}/{key}", value and encode([StateRow(value, expires_ms)]))
 
@@ -283,10 +288,10 @@ class Owner:
             archive.committed()
 
 
-def stored_row(topic: Topic, key: bytes, value: bytes | None) -> StoredRow:
+def stored_row(codec: Codec, key: bytes, value: bytes | None) -> StoredRow:
     """A record of a state topic, as the store keeps it."""
     table, _, name = key.decode().partition("/")
     if value is None:
         return table, name, None, 0
-    (row,) = codec_for(topic).decode(value).messages
+    (row,) = codec.decode(value).messages
     return table, name, row.value, row.expires_ms

@@ -12,7 +12,7 @@ from confluent_kafka import Message as KafkaRecord
 from confluent_kafka.admin import OffsetSpec
 
 from shoal.kafka.cluster import Cluster, fetch_wait_ms, take, tolerate, until_kafka_answers
-from shoal.kafka.codec import Undecodable, codec_for
+from shoal.kafka.codec import Undecodable
 from shoal.kafka.marks import Marks, advance
 from shoal.kafka.outbox import KafkaUnavailable
 from shoal.messages.topics import Topic
@@ -100,7 +100,7 @@ class Reader:
         cursor = self.cursors[partition]
         cursor.next_offset = (record.offset() or 0) + 1
         try:
-            stamp, messages = codec_for(self._topic).decode(record.value())
+            stamp, messages = self._cluster.codec_for(self._topic).decode(record.value())
         except Undecodable as reason:
             logger.error(
                 "skipped %s, partition %d, offset %s: %s", self._topic.name, partition, record.offset(), reason

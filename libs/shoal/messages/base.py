@@ -68,14 +68,23 @@ class ViewPosition(Message):
     time_ms: int
 
 
+class UsedSchema(Message):
+    """What a record that starts with this header was written with."""
+
+    header: bytes
+    schema_json: str
+
+
 class Layout(Message):
-    """How the topics were created. The first one on its topic stands."""
+    """How the topics were created. The first one on its topic stands, and later ones only add schemas."""
 
     id: str
     """Tells this installation from another on the same address."""
     partitions: int
     """Keys are routed by murmur2 over this count, whatever is added later."""
     format_version: int
+    schemas: tuple[UsedSchema, ...] = ()
+    """A release lists each schema here before it writes with it."""
 
 
 class DeadLetter(Message):

@@ -150,7 +150,7 @@ DEAD_LETTERS = Topic(
 LAYOUT = Topic(
     "layout",
     "Layouts",
-    "The partition count and format version at creation",
+    "The partition count, format version and schemas in use",
     "none",
     (base.Layout,),
     {"cleanup.policy": "delete", "retention.ms": "-1"},

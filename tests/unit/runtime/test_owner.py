@@ -52,7 +52,7 @@ class Partition:
     def new_owner(self, core=Tally):
         self.store = Store(":memory:")
         rows = [row for row in self.committed if row.topic is SCHEDULER_STATE]
-        self.store.apply([stored_row(row.topic, row.key.encode(), row.value) for row in rows], len(rows), 0)
+        self.store.apply([stored_row(codec_for(row.topic), row.key.encode(), row.value) for row in rows], len(rows), 0)
         owner = Owner(core, 0, 1, lambda _: 0, self.store, self)
         owner.restore()
         return owner

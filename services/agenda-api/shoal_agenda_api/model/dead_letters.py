@@ -65,6 +65,6 @@ def fetch(cluster: Cluster, letter: Letter) -> DeadLetter | None:
     offset, index = map(int, letter.id.split("-"))
     with suppress(KafkaException), closing(cluster.read_to_end(DEAD_LETTERS, 0, offset)) as runs:  # type: ignore[type-var]
         for record in (record for run in runs for record in run):
-            parked: DeadLetter = codec_for(DEAD_LETTERS).decode(record.value()).messages[index]
+            parked: DeadLetter = cluster.codec_for(DEAD_LETTERS).decode(record.value()).messages[index]
             return parked
     return None
