@@ -56,7 +56,6 @@ _PASSING = {
     KafkaError._RESOLVE,
     KafkaError._DESTROY_BROKER,
     KafkaError._UNKNOWN_BROKER,
-    KafkaError._NOENT,  # no partition has a leader
     KafkaError._WAIT_COORD,
     KafkaError._NOENT,  # "no leaders found"
     KafkaError._UNKNOWN_PARTITION,

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -46,7 +46,6 @@ async def serve_http(service: Service, app: ASGIApp, port: int) -> AsyncIterator
         backlog=BACKLOG,
         # Longer than common clients and load balancers keep a connection, so that they are the ones to close it.
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=DRAIN_SECONDS,
     )
     server, stopped = _Server(config), asyncio.Event()
 
@@ -57,4 +56,8 @@ async def serve_http(service: Service, app: ASGIApp, port: int) -> AsyncIterator
     service.spawn(run())
     yield
     server.should_exit = True
-    await stopped.wait()
+    with suppress(TimeoutError):
+        await asyncio.wait_for(stopped.wait(), DRAIN_SECONDS)
+    # Left to uvicorn, a request that still waits would be answered 500. A cut connection says "unknown".
+    for connection in list(server.server_state.connections):
+        connection.transport.abort()

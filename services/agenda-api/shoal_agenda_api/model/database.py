@@ -25,6 +25,14 @@ T = TypeVar("T")
 READERS = 4
 ROWS_AT_ONCE = 200
 BUILD_LOCK = 0x53484F414C
+READ_SECONDS = 30
+"""With its time in the queue. Under overload, reads that nobody waits for would otherwise crowd out the rest."""
+_GIVE_UP_ON_SILENCE = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 20_000,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+}
 _PRAGMAS = ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=8000", "journal_size_limit=67108864")
 
 
@@ -34,6 +42,8 @@ class DatabaseUnavailable(Exception):
 
 def _is_passing(error: BaseException) -> bool:
     """SQLite's errors of that kind also include a missing table, which only a restart rebuilds."""
+    if isinstance(error, DatabaseError) and error.connection_invalidated:
+        return True
     return isinstance(error, OperationalError) and getattr(error.orig, "sqlite_errorname", "") != "SQLITE_ERROR"
 
 
@@ -70,10 +80,9 @@ class Database:
             hide_parameters=True,
             pool_size=READERS + 2,
             pool_pre_ping=not self._is_sqlite,
-            connect_args={"timeout": 30} if self._is_sqlite else {"connect_timeout": 5},
+            connect_args={"timeout": 30} if self._is_sqlite else _GIVE_UP_ON_SILENCE,
         )
-        if self._is_sqlite:
-            event.listen(self._engine, "connect", _tune)
+        event.listen(self._engine, "connect", _tune if self._is_sqlite else _limit_idleness)
         self._readers, self._writer = ThreadPoolExecutor(READERS, "read sql"), ThreadPoolExecutor(1, "write sql")
 
     async def read(self, query: Callable[..., T], *arguments: Any) -> T:
@@ -84,9 +93,12 @@ class Database:
                 return query(connection, *arguments)
 
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._readers, run)
-        except OperationalError:
-            raise DatabaseUnavailable from None
+            async with asyncio.timeout(READ_SECONDS):
+                return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+        except (TimeoutError, DatabaseError) as error:
+            if isinstance(error, TimeoutError | OperationalError) or _is_passing(error):
+                raise DatabaseUnavailable from None
+            raise
 
     async def write(self, change: Callable[..., T], *arguments: Any) -> T:
         """Calls `change(connection, *arguments)` in a transaction, and again for as long as the database is away."""
@@ -116,6 +128,7 @@ class Database:
     def _lock(self) -> Connection:
         connection = self._engine.connect()
         if not self._is_sqlite:
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
             connection.execute(select(func.pg_advisory_xact_lock(BUILD_LOCK)))
         return connection
 
@@ -123,6 +136,12 @@ class Database:
 def _tune(connection: Any, _: object) -> None:
     for pragma in _PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _limit_idleness(connection: Any, _: object) -> None:
+    """A replica that freezes in a transaction holds locks that every other replica's writes wait for."""
+    connection.execute("SET idle_in_transaction_session_timeout = '10s'")
+    connection.commit()
 
 
 def _create_tables(connection: Connection, origin: str) -> None:
