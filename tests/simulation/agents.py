@@ -39,7 +39,7 @@ class Keeper:
     """What the shell does with the registry's jobs, a call at a time."""
 
     def __init__(self, world):
-        self._world, self.jobs, self._started = world, {}, set()
+        self._world, self.jobs, self._started, self._strays = world, {}, set(), defaultdict(set)
 
     def step(self, replica, chance):
         for job in replica.take_effects():
@@ -48,19 +48,22 @@ class Keeper:
                 self._started.discard(job.key)
         self.jobs = {name: work for name, work in self.jobs.items() if work}
         for (kind, key), work in list(self.jobs.items()):
-            if chance.random() < 0.6 and (report := self._do(key, work, replica.log.is_fenced)):
+            if chance.random() < 0.6 and (report := self._do(key, work)):
                 replica.owner.post([report])
-                if not (isinstance(report, messages.AgentProbed) and report.running):
+                if not (isinstance(report, messages.StraysListed) or getattr(report, "running", False)):
                     del self.jobs[kind, key]
 
-    def _do(self, key, work, is_fenced):
+    def _do(self, key, work):
         world = self._world
         match work:
             case WatchComponent() if work.alive == (work.target in world.silent):
                 return messages.ComponentProbed(key, not work.alive)
+            case WatchComponent() if work.target not in world.silent:
+                ours = (each for each in self.jobs.values() if getattr(each, "component_key", "") == key)
+                strays = world.running[work.target] - {each.agent_id for each in ours}
+                known, self._strays[key] = self._strays[key], strays
+                return strays - known and messages.StraysListed(key, tuple(sorted(strays - known)))
             case KeepAgent() if work.progress != "started" and key not in self._started:
-                if is_fenced:  # see "What can repeat" in docs/guarantees.md
-                    return messages.AgentProbed(key, work.placement, False)
                 self._started.add(key)
                 if answers := work.component_id not in world.silent:
                     world.running[work.component_id].add(work.agent_id)
