@@ -139,8 +139,10 @@ class Traffic:
             params["callbackUrl"] = self._expect(f"/callback/{name}")
         agenda = {"id": name, "customerId": f"customer{chance.randrange(5)}", "params": params}
         posted = self._call("POST", self._apis, "/agenda", json=agenda | {"operations": operations_for(shape, name)})
-        await (asyncio.gather(posted, self._end_job(name)) if shape == "job" else posted)
-        while (progress := await self._progress(name))["processingState"] != "COMPLETE":
+        reply, *_ = await asyncio.gather(posted, *([self._end_job(name)] if shape == "job" else []))
+        # One id is found in SQL, and the other mostly in memory.
+        either_id = name if chance.random() < 0.1 else json.loads(reply)["all"][0]["progressId"]
+        while (progress := await self._progress(either_id))["processingState"] != "COMPLETE":
             pass
         self.slowest_seconds = max(self.slowest_seconds, time.monotonic() - began)
         try:
