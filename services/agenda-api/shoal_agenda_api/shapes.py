@@ -177,13 +177,13 @@ def agenda_progress(summary: Summary, outline: Outline | None = None, place: int
 
 
 def operation_progress(
-    event: OperationChanged, customer_id: str, outline: Outline, place: int | None = None
+    event: OperationChanged, summary: Summary, outline: Outline, place: int | None = None
 ) -> OperationProgress:
     processing = PROCESSING_STATES[event.state]
     shown = OperationProgress(
         f"{event.progress_id}-{event.name}",
         event.progress_id,
-        customer_id,
+        summary.accepted.customer_id,
         event.name,
         event.type,
         event.number,
@@ -215,6 +215,8 @@ def operation_progress(
         if event.state == "failed" and details.text and not (faults and faults[-1].message in details.text):
             faults.append(DiagnosticEvent(details.text, event.completed_ms, "failed"))
         shown.diagnostic_events = faults or None
+    if processing == "WAITING" and summary.status.run > 1:
+        shown.processing_state_message = shown.processing_state_message or "pending"
     return shown
 
 
@@ -228,7 +230,7 @@ def whole_progress(whole: Whole) -> AgendaProgress:
     summary.accept(accepted, outline)
     summary.count(events)
     progress = agenda_progress(summary, outline)
-    progress.operation_progress = [operation_progress(event, accepted.customer_id, outline) for event in events]
+    progress.operation_progress = [operation_progress(event, summary, outline) for event in events]
     return progress
 
 

@@ -159,6 +159,26 @@ def test_pops_clients_get_failures_inside_a_200(http, customer):
     assert counts == [1, 0]
 
 
+def test_pops_clients_find_reset_operations_pending_under_either_path(http, customer):
+    made = one(http.post("/dev/pop/agenda?wait=60", json=agenda(customer)))
+    one(http.post("/dev/pop/agenda/service/rerun", json={"agendaId": made["id"], "params": ["skipExecution"]}))
+    for path in ("/dev/pop/progress/operation", "/dev/pop/progress/agenda/operation"):
+        listed = one(http.get(path, params={"byagendaProgressId": made["progressId"]}))
+        assert (listed["processingState"], listed["processingStateMessage"]) == ("WAITING", "pending")
+        assert one(http.get(f"{path}/{listed['id']}")) == listed
+
+
+def test_a_template_run_that_lacks_a_value_is_a_400_for_pops_clients(http, customer):
+    template = {"customerId": customer, "agenda": agenda(customer, title="@<pop.payload::/title>")}
+    run = {"agendaTemplateId": one(http.post("/agendatemplate", json=template))["id"], "payload": "{}"}
+    assert "finds nothing" in problems(http.post("/agenda/service/run", json=run), 422)["$.agenda.title"]
+    assert http.post("/dev/pop/agenda/service/run", json=run).json()["errorResponse"]["responseCode"] == 400
+
+
+def test_a_bad_number_in_the_query_is_quoted(http):
+    assert problems(http.get("/agenda?bylimit=ten"), 400) == {"?bylimit": "must be a whole number from 1 up, not 'ten'"}
+
+
 def test_pause_approve_rerun_cancel_and_delete(http, customer):
     name = one(http.post("/agenda", json=agenda(customer, APPROVAL)))["id"]
     assert one(http.get("/approvals", params={"customerId": customer}))["operation"] == "ask"

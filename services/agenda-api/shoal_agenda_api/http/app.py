@@ -55,6 +55,8 @@ class _Front:
         parts = scope["raw_path"].decode(errors="replace").rstrip("/").split("/")[1:]
         start = next((index for index, part in enumerate(parts[:3]) if part in self._roots), 0)
         scope["shoal.is_pop"] = is_pop = start > 0 and parts[start - 1] == "pop"
+        if is_pop and parts[start : start + 3] == ["progress", "agenda", "operation"]:  # as POP's wiki has it
+            del parts[start + 1]
         scope["path"] = "/" + "/".join(parts[start:] if is_pop or start == 1 else parts)
         await self._fixed.get(scope["path"], self._app)(scope, receive, send)
 

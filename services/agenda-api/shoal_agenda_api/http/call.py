@@ -73,7 +73,8 @@ class Call:
                 return int(text)
         except ValueError:
             pass
-        raise Refusal.of(400, f"must be a whole number from {lowest} to {highest}", f"?{name}")
+        bounds = f"from {lowest} to {highest}" if highest < LARGEST_NUMBER else f"from {lowest} up"
+        raise Refusal.of(400, f"must be a whole number {bounds}, not {text[:100]!r}", f"?{name}")
 
     def flag(self, name: str, default: bool = False) -> bool:
         return self.query[name].lower() not in ("false", "0") if name in self.query else default

@@ -123,8 +123,7 @@ def operations_of(
         outline = outline_from(connection, summary) if is_needed else Outline()
     queued = [event.number for event in events if event.details and event.details.limit]
     places = operation_queries.places(connection, summary.id, queued) if queued else {}
-    customer_id = summary.accepted.customer_id
-    return [operation_progress(event, customer_id, outline, places.get(event.number)) for event in events], has_more
+    return [operation_progress(event, summary, outline, places.get(event.number)) for event in events], has_more
 
 
 async def progress_parts(call: Call, summary: Summary) -> AsyncIterator[bytes]:

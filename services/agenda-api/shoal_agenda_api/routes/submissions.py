@@ -99,10 +99,10 @@ async def run_template(call: Call) -> Response:
     run, limits = await call.body(Run), call.backend.config.limits
     payload = load_untrusted(run.payload, limits, "the payload") if type(run.payload) is str else run.payload
     template = await entries.find_known(call, "agendatemplate", run.agenda_template_id)
-    async with _one_at_a_time:
-        agenda = await asyncio.to_thread(expand, template, payload, limits)
-    text = dump(agenda | {"id": run.id or None})
     try:
+        async with _one_at_a_time:
+            agenda = await asyncio.to_thread(expand, template, payload, limits)
+        text = dump(agenda | {"id": run.id or None})
         if size_bytes(text) > limits.request_bytes:
             raise Refusal.of(413, f"the agenda is larger than {limits.request_bytes} bytes (limits.request_bytes)")
         answer = await _submit(call, text, call.request.headers.get("x-pop-cid", "")[:LONGEST_ID] or new_id())
