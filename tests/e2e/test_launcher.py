@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def server():
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"])).decode()
             seen = started.requests.setdefault(self.path, [])
-            seen.append(dict(self.headers))
+            seen.append(dict(self.headers) | {"time": time.time()})
             reply = json.dumps({"body": body, "from": self.headers["X-From"]}).encode()
             self.send_response(int(self.path[1:].split(",")[len(seen) - 1]))
             for name, value in {
@@ -186,8 +187,8 @@ def test_http_retries_a_passing_status_with_the_same_key_after_the_pause_it_asks
 
     assert (output["responseCode"], output["responseJson"]["body"]) == (200, '{"a":1}')
     assert failure.error == "127.0.0.1 answered 503"
-    assert agenda.operation()["completedTime"] - failure.ended_ms > 500
-    assert len({headers["Idempotency-Key"] for headers in server.requests["/503,200"]}) == 1
+    first, second = server.requests["/503,200"]
+    assert second["time"] - first["time"] > 0.9 and first["Idempotency-Key"] == second["Idempotency-Key"]
 
 
 def test_http_does_not_retry_what_cannot_change(shoal, server):

@@ -355,12 +355,13 @@ def test_bookmarks_and_comparisons_leave_a_running_pod_alone(shoal, namespace, r
 
 
 def test_20_agendas_in_a_quota_for_5_pods(shoal, namespace):
-    namespace.create("ResourceQuota", "five", spec={"hard": {"pods": "5"}})
+    namespace.create("ResourceQuota", "five", spec={"hard": {"pods": "0"}})  # until all 20 are seen to wait
     try:
         eventually(lambda: namespace.call("GET", "resourcequotas/five")["status"]["used"], PATIENCE, ignoring=KeyError)
         agendas = [code(shoal, "time.sleep(1); result(attempt)") for _ in range(20)]
 
-        assert "exceeded quota: five" in agendas[-1].says("waiting for room")
+        assert all("exceeded quota: five" in agenda.says("waiting for room") for agenda in agendas)
+        namespace.call("PATCH", "resourcequotas/five", {"spec": {"hard": {"pods": "5"}}})
         assert [agenda.output() for agenda in agendas] == [1] * 20
     finally:
         namespace.call("DELETE", "resourcequotas/five")

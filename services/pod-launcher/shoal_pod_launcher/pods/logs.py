@@ -10,7 +10,8 @@ from datetime import datetime
 from shoal_pod_launcher.pods.api import Api, ApiError
 from shoal_pod_launcher.transcript import RESULT_PREFIX, Lines
 
-LONGEST_PAUSE_SECONDS = 15
+REOPEN_SECONDS = 10
+"""Most streams end because the handler has, and its status comes a few seconds later. That saves another call."""
 _STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:\d\d) ?")
 """In the node's own time zone."""
 
@@ -41,16 +42,13 @@ class LogReader:
 
     async def _follow(self, slots: asyncio.Semaphore) -> None:
         async with slots:
-            pause_seconds = 2
             while True:
-                opened, self._is_whole = time.monotonic(), False
-                self.last_heard = opened if self._latest else None
+                self._is_whole, self.last_heard = False, time.monotonic() if self._latest else None
                 with suppress(ApiError):
                     await self._read(follow=True)
                     self._is_whole = self._ends_in_result
                 self.last_heard = None
-                await asyncio.sleep(pause_seconds - (time.monotonic() - opened))
-                pause_seconds = min(2 * pause_seconds, LONGEST_PAUSE_SECONDS)
+                await asyncio.sleep(REOPEN_SECONDS)
 
     async def _read(self, follow: bool) -> None:
         # The API resumes only from a whole second, so the lines that were read before are passed over by their times.
