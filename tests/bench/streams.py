@@ -46,8 +46,8 @@ class Tally:
 
 
 async def batched_on_shoal(hatchery, count):
-    await hatchery.publish(stream := uuid.uuid4().hex, b"creates the stream")
-    async with hatchery.subscribe(stream, stream, from_now=True, buffer_size=4 * BATCH) as subscription:
+    await hatchery.hatch(stream := uuid.uuid4().hex, "unplaced")
+    async with hatchery.subscribe(stream, stream, buffer_size=4 * BATCH) as subscription:
         tally = Tally(count)
 
         async def publish():

@@ -27,6 +27,14 @@ READERS = 4
 _PATIENCE = stop_after_delay(PATIENCE_SECONDS)
 
 
+def gathering_seconds(callers: int) -> float:
+    """How long to let calls gather for the next request, after one that so many shared.
+
+    It is less than gRPC itself spends on that many calls, so it saves requests without leaving the callers idle.
+    """
+    return min(callers * 0.0002, 0.005)
+
+
 class Broker:
     def __init__(self, config: HatcheryConfig, cluster: Cluster) -> None:
         self._config, self._cluster = config, cluster
@@ -37,7 +45,7 @@ class Broker:
             lambda: cluster.producer(
                 enable_gapless_guarantee=False,  # a failed publish is its caller's to repeat
                 message_timeout_ms=2 * PATIENCE_SECONDS * 1000,
-                linger_ms=0.2,
+                linger_ms=1,  # with less, a large publish costs the client several times the CPU
                 queue_buffering_max_messages=0,
                 queue_buffering_max_kbytes=2**31 - 1,
             )

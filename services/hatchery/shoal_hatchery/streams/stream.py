@@ -14,7 +14,7 @@ from confluent_kafka.admin import OffsetSpec
 from shoal.kafka.outbox import BACKLOG_BYTES, KafkaUnavailable
 from shoal.messages.hatchery import StreamChanged
 from shoal.stubs.scynet_pb2 import DataMessage
-from shoal_hatchery.streams.broker import Broker
+from shoal_hatchery.streams.broker import Broker, gathering_seconds
 from shoal_hatchery.streams.records import ENTRY_BYTES, OFFSET_MASK, PARTITION_SHIFT, Entry, encode
 
 SCAN_BYTES = 4 << 20
@@ -39,9 +39,8 @@ class Writer:
             await self._wanted.wait()
             producer, quiet_turns = self._broker.producer(), 0
             while self._busy:
-                for stream in self._busy:  # what came in during one turn shares a request to the broker
-                    stream.write(producer)
-                await asyncio.sleep(0.001 if quiet_turns < 50 else 0.01)
+                callers = sum(stream.write(producer) for stream in self._busy)
+                await asyncio.sleep(max(0.001, gathering_seconds(callers)) if quiet_turns < 50 else 0.01)
                 quiet_turns = 0 if producer.poll(0) else quiet_turns + 1
                 self._busy = {stream for stream in self._busy if stream.settle()}
             self._wanted.clear()
@@ -117,12 +116,14 @@ class Stream:
         self._writer.expect(self)
         return publish.confirmed
 
-    def write(self, producer: Producer) -> None:
+    def write(self, producer: Producer) -> int:
+        """What has come in since the last turn shares a request to the broker. Says how many publishes wait."""
         for publish in self._unwritten:
             publish.write(producer, self.row.topic, len(self.ends))
             self._writer.backlog_bytes += sum(publish.sizes)
         self._under_way += self._unwritten
         self._unwritten.clear()
+        return len(self._under_way)
 
     def settle(self) -> bool:
         """Answer the publishes that are complete, oldest first. Says whether any is left."""

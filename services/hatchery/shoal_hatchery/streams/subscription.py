@@ -9,7 +9,7 @@ from shoal.kafka.outbox import KafkaUnavailable
 from shoal.messages.hatchery import SubscriptionChanged
 from shoal.stubs.scynet_pb2 import DataMessage
 from shoal.stubs.streams_pb2 import Settlement
-from shoal_hatchery.streams.broker import PATIENCE_SECONDS, Broker
+from shoal_hatchery.streams.broker import PATIENCE_SECONDS, Broker, gathering_seconds
 from shoal_hatchery.streams.deliveries import READY_BYTES, Deliveries, Lane
 from shoal_hatchery.streams.group import Commit, Group
 from shoal_hatchery.streams.progress import Progress
@@ -131,6 +131,7 @@ class Subscription:
                     committed.set_exception(fault)
                 else:
                     committed.set_result(None)
+            await asyncio.sleep(gathering_seconds(len(waiting) - 1))
 
     def wake(self) -> None:
         for waker in self.waiting_pulls:
