@@ -203,7 +203,7 @@ class Desk:
             self._tasks.start(("commit", name), _if_possible(subscription.commit()))
         if now - subscription.group.used_at > IDLE_SECONDS:
             subscription.group.rest()
-        if subscription.waiting_pulls:
+        if subscription.waiting_pulls or opened.seeking.locked():
             opened.used_at = now
             if number % ROUNDS_FOR_A_LOOK == 0 and stream not in self._tasks:
                 self._tasks.start(stream, _if_possible(stream.look_for_others()))
