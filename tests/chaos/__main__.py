@@ -57,7 +57,7 @@ def main():
                 print(f"the logs are in {logs}")
         print(f"{faults.counts.total():,} faults: {', '.join(f'{n} {kind}' for kind, n in faults.counts.items())}")
         print(f"{traffic.submitted:,} agendas and {traffic.operations:,} operations", end="; ")
-        print(f"the slowest agenda took {traffic.slowest_seconds:.0f} s")
+        print("the slowest took {:.0f} s ({})".format(*traffic.slowest))
         print("{:,} webhooks, and {:,} repeats".format(*traffic.webhooks))
         print(f"processes that exited by themselves: {dict(installation.own_deaths) or 'none'}")
         for guarantee in GUARANTEES:

@@ -17,6 +17,7 @@ from tests.support import load
 from tests.support.postgres import own_postgres
 from tests.support.processes import Process
 from tests.support.system import SHOAL, Services, merged
+from tests.support.waiting import eventually
 from tests.support.workers import ROOT
 
 SECRET = "never-in-a-log-7c1e"
@@ -63,6 +64,7 @@ class Installation:
             found = {"SHOAL_HATCHERY_ADDRESS": f"{LOOPBACK}:{port}", "SHOAL_TOKEN": self.shoal.token}
             self.processes[name] = Process(command, folder / f"{name}.log", self.shoal.cli_environment | found, ROOT)
             stack.callback(self.processes[name].start().kill)
+        eventually(lambda: all("serving" in self.processes[f"worker-{number}"].logs() for number in range(2)), 150)
         self.own_deaths = Counter()
         self._in_hand = {name: threading.Lock() for name in self.processes}
         closing = threading.Event()

@@ -103,9 +103,7 @@ def test_with_a_registry_records_are_framed_as_confluent_does(start_shoal, regis
     batch = fastavro.schemaless_reader(io.BytesIO(value[5:]), json.loads(latest["schema"]))
     assert batch["stamp"]["source"] == "scheduler"
 
-    own_id = registry.post(
-        "/subjects/mine/versions", json={"schema": json.dumps(SUBMISSION), "schemaType": "AVRO"}
-    ).json()["id"]
+    own_id = registry.post("/subjects/mine/versions", json={"schema": json.dumps(SUBMISSION)}).json()["id"]
     message = {"agenda_id": "framed", "agenda_json": json.dumps(AGENDA)}
     fastavro.schemaless_writer(body := io.BytesIO(), SUBMISSION, {"messages": [message]})
     producer = cluster.producer()

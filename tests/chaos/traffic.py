@@ -61,7 +61,7 @@ class Traffic:
         self._chance, (self._port,) = Random(seed), free_ports(1)
         self._under_way, self._due, self._called, self._held, self._seen = {}, set(), Counter(), [], {}
         self.submitted = self.operations = 0
-        self.slowest_seconds = 0
+        self.slowest = 0.0, ""
         self.broken = defaultdict(list)
 
     @property
@@ -87,7 +87,8 @@ class Traffic:
     async def _tell_progress(self):
         while True:
             await asyncio.sleep(15)
-            print(f"{time.strftime('%T')}  {self.submitted:,} agendas, {len(self._under_way):,} under way", flush=True)
+            shapes = dict(Counter(name.partition("-")[0] for name in self._under_way))
+            print(f"{time.strftime('%T')}  {self.submitted:,} agendas; under way: {shapes}", flush=True)
 
     async def submit(self, rate, seconds):
         began = time.monotonic()
@@ -144,7 +145,7 @@ class Traffic:
         either_id = name if chance.random() < 0.1 else json.loads(reply)["all"][0]["progressId"]
         while (progress := await self._progress(either_id))["processingState"] != "COMPLETE":
             pass
-        self.slowest_seconds = max(self.slowest_seconds, time.monotonic() - began)
+        self.slowest = max(self.slowest, (time.monotonic() - began, name))
         try:
             assert progress["state"] == "succeeded"
             check_outputs(shape, name, outputs := outputs_of(progress))

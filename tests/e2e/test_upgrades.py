@@ -12,7 +12,8 @@ from shoal.kafka.codec import OtherRelease, Undecodable, load_schema, schema_jso
 from shoal.kafka.reader import Reader
 from shoal.messages.base import Answer, UsedSchema
 from shoal.messages.commands import SubmitAgenda
-from shoal.messages.topics import AGENDAS, COMMANDS, DEAD_LETTERS, LAYOUT
+from shoal.messages.runners import WorkspaceReleased
+from shoal.messages.topics import AGENDAS, COMMANDS, DEAD_LETTERS, LAYOUT, WORKSPACES
 from tests.support.kafka import read_messages, write_messages
 from tests.support.waiting import eventually
 
@@ -92,3 +93,8 @@ def test_a_release_lists_its_schemas_once(cluster):
     type(cluster).connect(cluster.config)
     (layout,) = read_messages(cluster, LAYOUT)
     assert cluster.codec_for(COMMANDS).header in {used.header for used in layout.schemas}
+
+
+def test_a_topic_of_one_message_can_gain_another(cluster):
+    record = NewerRelease(cluster, WORKSPACES).start().record(("shoal.WorkspaceReleased", {"progress_id": "p"}))
+    assert cluster.codec_for(WORKSPACES).decode(record).messages == [WorkspaceReleased("p")]

@@ -77,12 +77,10 @@ class Codec:
         buffer = BytesIO(value)
         buffer.seek(len(header))
         try:
+            if writer is not self._schema:
+                buffer = self._rewritten(buffer, writer)
             datum: Any = schemaless_reader(
-                buffer,
-                writer,
-                None if writer is self._schema else self._schema,
-                return_record_name=True,
-                return_record_name_override=True,
+                buffer, self._schema, return_record_name=True, return_record_name_override=True
             )
             stamp, classes, convert = datum["stamp"], self._classes, msgspec.convert
             if len(classes) == 1:  # fastavro names the branch only where there is a choice
@@ -96,6 +94,13 @@ class Codec:
             if header in self._of_other_releases:
                 raise OtherRelease(f"a newer Shoal wrote {self._name} that this one cannot read; upgrade it") from error
             raise Undecodable(f"it is not a valid {self._name}: {type(error).__name__}") from error
+
+    def _rewritten(self, body: BytesIO, writer: Any) -> BytesIO:
+        """In our own schema, since it is the writer's that decides which branches fastavro names."""
+        datum, ours = schemaless_reader(body, writer, self._schema, return_record_name=True), BytesIO()
+        schemaless_writer(ours, self._schema, datum)
+        ours.seek(0)
+        return ours
 
     def _learn(self, header: bytes) -> Any:
         found = self._look_up(header) if header.startswith((MARKER, REGISTRY_MARKER)) else None

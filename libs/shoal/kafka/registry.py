@@ -28,7 +28,8 @@ class SchemaRegistry:
 
     def register(self, topic_name: str, schema_json: str) -> int:
         """Gives the schema's id, which is the same each time."""
-        schema = {"schema": schema_json, "schemaType": "AVRO"}
+        # The same JSON, spelled so that Apicurio does not turn a default of "{}" into an object, and then refuse it.
+        schema = {"schema": schema_json.replace('"{}"', r'"\u007b}"')}
         return int(self._ask("POST", f"/subjects/{topic_name}-value/versions", schema)["id"])
 
     def schema(self, schema_id: int) -> str | None:
