@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator
 
 from shoal.domain.problems import child_path, did_you_mean
@@ -10,6 +11,7 @@ from shoal.domain.values import Json
 from shoal.messages.base import Problem
 
 _ORDERINGS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
+_WHOLE = re.compile(r"-?[0-9]{1,300}")
 OPERATORS = ("eq", "ne", *_ORDERINGS, "in", "not", "all", "any")
 
 
@@ -64,7 +66,9 @@ def as_number(value: Json) -> float | None:
         number = float(value) if type(value) is str else math.nan
     except ValueError:
         return None
-    return number if math.isfinite(number) else None
+    if not math.isfinite(number):
+        return None
+    return int(value) if abs(number) >= 2**53 and _WHOLE.fullmatch(value) else number  # a float would round a long id
 
 
 def as_flag(value: Json) -> bool | None:

@@ -132,7 +132,9 @@ def join(parts: tuple[Part, ...], look_up: Callable[[Reference], Json]) -> Json:
 def as_text(value: Json, reference: Reference) -> str:
     if type(value) in (dict, list):
         kind = "an object" if type(value) is dict else "a list"
-        raise Unresolvable(f"{reference.text} is {kind}, which cannot be part of a string; point to a value inside it")
+        raise Unresolvable(
+            f"{reference.text[:300]} is {kind}, which cannot be part of a string; point to a value inside it"
+        )
     return value if type(value) is str else dump(value)
 
 

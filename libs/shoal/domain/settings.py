@@ -18,6 +18,8 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     nesting: Annotated[int, Meta(ge=8, le=200)] = 100
     operations: Positive = 250_000
     """In one agenda, items and generated operations included."""
+    agenda_bytes: Positive = 1024 * MIB
+    """The payloads and outputs that one agenda holds in the scheduler's memory."""
 
 
 class SchedulerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -25,7 +25,7 @@ def load_untrusted(text: str, limits: Limits, what: str) -> Json:
     """Parse text from outside. What passes is shallow enough for any recursive function."""
     try:
         value = load(text)
-        if text.count("{") + text.count("[") <= limits.nesting or not nests_deeper(value, limits.nesting):
+        if not nests_deeper(value, text, limits.nesting):
             return value
     except RecursionError:
         pass
@@ -34,7 +34,10 @@ def load_untrusted(text: str, limits: Limits, what: str) -> Json:
     raise Refusal.of(422, f"{what} nests more than {limits.nesting} deep (limits.nesting)")
 
 
-def nests_deeper(value: Json, depth: int) -> bool:
+def nests_deeper(value: Json, text: str, depth: int) -> bool:
+    """The value's text spares most of them the walk."""
+    if text.count("{") + text.count("[") <= depth:
+        return False
     level = [value]
     for _ in range(depth + 1):
         containers = [each for each in level if type(each) in (dict, list)]
@@ -42,6 +45,18 @@ def nests_deeper(value: Json, depth: int) -> bool:
             return False
         level = [inner for each in containers for inner in (each.values() if type(each) is dict else each)]
     return True
+
+
+def opening(value: Json, length: int = 120) -> Json:
+    """As much of a value as a `preview` of that length can show. Strings stay whole, so secrets can still be found."""
+    room = iter(range(length))
+
+    def keep(value: Json) -> Json:
+        if type(value) is dict:
+            return {key: keep(inner) for (key, inner), _ in zip(value.items(), room, strict=False)}
+        return [keep(inner) for inner, _ in zip(value, room, strict=False)] if type(value) is list else value
+
+    return keep(value)
 
 
 def preview(value: Json, length: int = 120) -> str:

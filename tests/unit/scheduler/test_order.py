@@ -241,6 +241,19 @@ def test_a_secret_reaches_only_the_handler():
     assert not [secret for secret in ("t0ps3cret", "sesame", '"pin":4711') if secret in shown]
 
 
+def test_a_secret_that_only_a_condition_reads_goes_no_further():
+    stage = Stage()
+    stage.submit(op("a"), op("b", when="@<a.out::/token>", profile="large"))
+    stage.succeed("a", {"token": "sesame"})
+    assert (stage.task("b").extras.profile, stage.task("b").extras.secrets) == ("large", ())
+
+
+def test_a_long_whole_number_is_compared_exactly():
+    stage = Stage()
+    stage.submit(op("same", when={"eq": [str(2**53 + 1), 2**53 + 1]}), op("next", when={"eq": [str(2**53 + 1), 2**53]}))
+    assert stage.running == {"same"}
+
+
 def test_only_the_author_can_name_a_secret():
     stage = Stage()
     stage.submit(op("a"), op("b", {"auth": ["@<a.out> @<secret.KEY>!"], "data": "@<a.out>"}))

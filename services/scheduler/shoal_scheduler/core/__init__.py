@@ -4,6 +4,7 @@
 |---|---|
 | `agendas`, `reruns` | What becomes of a request about an agenda |
 | `flow`, `resolving` | Which operation is next, and with what input |
+| `sweeps` | What a failure, cancel or pause means for the other operations |
 | `attempts`, `built_ins`, `generators`, `cache` | How one operation gets its result |
 | `dispatch`, `queues` | Which runner gets which attempt |
 | `leases`, `limits`, `shares` | Asking for slots, and handing them out |

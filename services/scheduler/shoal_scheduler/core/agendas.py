@@ -44,9 +44,8 @@ class Agendas(Part):
         if command.parent and not command.parent.awaits:
             self.scheduler.built_ins.tell_parent(command.parent, agenda)
         self._run(agenda, not plan.params.do_not_run)
-        return Answer(
-            command.request_id, 201, (), (*plan.warnings, *self._unserved(plan.operations, "$")[:20]), progress_id
-        )
+        warnings = (*plan.warnings, *self._unserved(plan.operations, "$")[:20])
+        return Answer(command.request_id, 201, (), warnings, progress_id)
 
     def cancel(self, command: AgendaCommand) -> Answer:
         found = self._find(command)
@@ -63,8 +62,7 @@ class Agendas(Part):
         agenda = self._live(command)
         if agenda.state != "paused":
             self._enter(agenda, "paused")
-            for operation in agenda.operations.values():
-                self.scheduler.attempts.hold(operation)
+            self.scheduler.sweeps.revisit(agenda)
         return _done(command, agenda)
 
     def resume(self, command: AgendaCommand) -> Answer:
@@ -77,9 +75,11 @@ class Agendas(Part):
 
     def delete(self, command: AgendaCommand) -> Answer:
         found = self._find(command)
-        closed = self.abort(found, "cancelled", "the agenda was deleted") if isinstance(found, Agenda) else found
-        self.book.forget("", closed)
-        return _done(command, closed)
+        if isinstance(found, Agenda):
+            self._drop_work(found)  # with no event for each operation, since none will be left to show
+            found = self._close(found, "cancelled", "the agenda was deleted")
+        self.book.forget("", found)
+        return _done(command, found)
 
     def rerun(self, command: RerunAgenda) -> Answer:
         closed = self._find(command)
@@ -98,6 +98,7 @@ class Agendas(Part):
                 if operation in changes.removed:
                     self.book.remove(operation)
         agenda.size = len(agenda.operations)
+        agenda.weigh()
         self._run(agenda, rerun.runs)
         return _done(command, closed)
 
@@ -123,19 +124,23 @@ class Agendas(Part):
     def end(self, agenda: Agenda) -> None:
         root = agenda.root
         has_failed = root.stopping or root.tally.failed or root.tally.cut_short
-        self._close(
-            agenda, "cancelled" if root.stopping == "cancelled" else "failed" if has_failed else "succeeded", root.text
-        )
+        state: AgendaState = "cancelled" if root.stopping == "cancelled" else "failed" if has_failed else "succeeded"
+        self._close(agenda, state, root.text)
 
-    def abort(self, agenda: Agenda, state: AgendaState, why: str) -> Closed:
+    def abort(self, agenda: Agenda, state: AgendaState, why: str) -> None:
         """End it now, with no clean-up, and without waiting for its runners."""
+        for operation in self._drop_work(agenda):
+            operation.state, operation.text, operation.completed_ms = "cancelled", why, self.context.now_ms
+            self.book.changed(operation)
+        self._close(agenda, state, why)
+
+    def _drop_work(self, agenda: Agenda) -> list[Operation]:
+        """Free all that it holds. Gives the operations that had not ended."""
         self._cancel_children(agenda)
-        for operation in agenda.operations.values():
-            if operation.state not in FINAL:
-                self.scheduler.attempts.drop(operation)
-                operation.state, operation.text, operation.completed_ms = "cancelled", why, self.context.now_ms
-                self.book.changed(operation)
-        return self._close(agenda, state, why)
+        unfinished = [each for each in agenda.operations.values() if each.state not in FINAL]
+        for operation in unfinished:
+            self.scheduler.attempts.drop(operation)
+        return unfinished
 
     def _define(self, progress_id: str, plan: Plan, command: SubmitAgenda) -> Definition:
         insight, text = choose_insight(self.scheduler.catalog, plan), command.agenda_json.removeprefix("\ufeff")
@@ -170,9 +175,8 @@ class Agendas(Part):
             known.parent = parent
             self.book.save(known.root)
         elif parent:
-            self.scheduler.built_ins.tell_parent(
-                parent, known if isinstance(known, Agenda) else self.book.unpack(known)
-            )
+            child = known if isinstance(known, Agenda) else self.book.unpack(known)
+            self.scheduler.built_ins.tell_parent(parent, child)
         return Answer(command.request_id, 200, (), plan.warnings, definition.accepted.progress_id)
 
     def _unserved(self, plans: tuple[OperationPlan, ...], path: str) -> list[Problem]:
@@ -199,15 +203,14 @@ class Agendas(Part):
             self.scheduler.leases.release(agenda.root)
         if agenda.root.due_ms:
             self.scheduler.attempts.wait_until(agenda.root, 0)
-        agenda.reason, agenda.advance_ms = reason, 0
+        agenda.reason, agenda.advance_ms, agenda.revisit_from, agenda.shelved = reason, 0, -1, False
         self._enter(agenda, state)
         self.context.timers.cancel(("advance", agenda.progress_id))
         del self.scheduler.flow.stirred[agenda]
         if state in ENDED:
             agenda.completed_ms = now_ms
-            agenda.attempts_completed = max(
-                [1, *(each.failures + (each.state == "succeeded") for each in agenda.operations.values())]
-            )
+            used = (each.failures + (each.state == "succeeded") for each in agenda.operations.values())
+            agenda.attempts_completed = max(used, default=0) or 1
             if agenda.plan.params.callback_url:
                 call = callback(agenda)
                 self.context.send(OARFISH_COMMANDS, self.context.partition_of(call.delivery_id), call)
@@ -243,9 +246,8 @@ class Agendas(Part):
 
 
 def _done(command: AgendaCommand, found: Agenda | Closed) -> Answer:
-    return Answer(
-        command.request_id, 200, progress_id=(found if isinstance(found, Agenda) else found.agenda).progress_id
-    )
+    agenda = found if isinstance(found, Agenda) else found.agenda
+    return Answer(command.request_id, 200, progress_id=agenda.progress_id)
 
 
 def _not_running(closed: Closed) -> Refusal:

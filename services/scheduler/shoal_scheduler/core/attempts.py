@@ -18,12 +18,12 @@ from shoal.messages.runners import (
     Retry,
 )
 from shoal_scheduler.core.dispatch import SURELY_STOPPED_MS
-from shoal_scheduler.core.model import UNDER_WAY, Agenda, Operation, Stop
+from shoal_scheduler.core.model import LONGEST_TEXT, UNDER_WAY, Agenda, Operation, Stop
 from shoal_scheduler.core.part import Part
+from shoal_scheduler.core.resolving import check_room
 
 STOP_GRACE_MS = 15_000
 """How long a runner has to confirm a stop."""
-LONGEST_TEXT = 4000
 LONGEST_CARRY = 1 << 18
 
 
@@ -120,6 +120,7 @@ class Attempts(Part):
         try:
             if size_bytes(text) > limits.payload_bytes:
                 raise Unresolvable(f"the output is larger than {limits.payload_bytes} bytes (limits.payload_bytes)")
+            check_room(operation.agenda, len(text), limits)
             output = load_untrusted(text, limits, "the output")
             secrets = {}
             if operation.secrets or may_hold_secrets(text):
@@ -131,6 +132,7 @@ class Attempts(Part):
         if operation.plan.params.cache_seconds and not operation.cached:
             self.scheduler.cache.remember(operation, text)
         operation.output_json = text
+        operation.agenda.held_bytes += len(text)
         if secrets and (shown := redact(output, secrets)) != output:
             operation.shown_output_json = dump(shown)
         self._land(operation)
@@ -147,7 +149,7 @@ class Attempts(Part):
 
     def fail(self, operation: Operation, error: str, retry: Retry = "counted", log_tail: str = "") -> None:
         """End the attempt. If it was being stopped, that is the cause, whatever the runner says."""
-        params, settings = operation.plan.params, self.scheduler.settings
+        most_attempts = operation.plan.params.maximum_attempts or operation.agenda.plan.params.maximum_attempts
         end: AttemptEnd = operation.stopping or ("lost" if retry == "lost" else "failed")
         if operation.stopping:
             error, retry = operation.text, "counted" if operation.started_ms else "never"
@@ -158,13 +160,11 @@ class Attempts(Part):
         operation.failures += retry != "lost"
         if end == "cancelled":
             self.scheduler.flow.conclude(operation, "cancelled", error)
-        elif operation.losses >= settings.maximum_lost_attempts:
+        elif operation.losses >= self.scheduler.settings.maximum_lost_attempts:
             self.scheduler.flow.conclude(
                 operation, "failed", f"{operation.losses} attempts were lost; the last: {error}"
             )
-        elif retry == "never" or operation.failures >= (
-            params.maximum_attempts or operation.agenda.plan.params.maximum_attempts
-        ):
+        elif retry == "never" or operation.failures >= most_attempts:
             self.scheduler.flow.conclude(operation, "failed", error)
         else:
             delay_ms = self._delay_ms(operation, retry)
@@ -235,7 +235,7 @@ class Attempts(Part):
     def _reconsider(self, operation: Operation) -> None:
         """A handed-back operation missed whatever its agenda decided while it was away."""
         if operation.scope.halted and operation.run_on == "success" and not operation.attempt:
-            self.cut_short(operation, operation.scope.text or "another operation failed", "")
+            self.cut_short(operation, operation.scope.halted, "")
         elif operation.agenda.state == "paused":
             self.hold(operation)
         else:
@@ -266,6 +266,7 @@ class Attempts(Part):
         operation.agenda.under_way += change
         if operation.type not in WAITING_TYPES:
             operation.agenda.busy += change
+            operation.agenda.busy_bytes += change * len(operation.input_json)
 
     def _delay_ms(self, operation: Operation, retry: Retry) -> int:
         settings, first = self.scheduler.settings, operation.plan.params.retry_delay_seconds

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from copy import copy
 from hashlib import blake2b
 
-from msgspec import Struct, json
+from msgspec import Struct, json, msgpack
 
 from shoal.core import Context, View
 from shoal.domain.agenda import Plan, read_agenda
@@ -144,7 +144,8 @@ def assemble(agenda: Agenda, definition: Definition, rows: Iterable[Operation], 
     """Join an agenda's rows into its tree. A top-level operation that nothing has happened to has no row."""
     plan = plan or read_agenda(load(definition.agenda_json or definition.accepted.agenda_json), _ALREADY_CHECKED)
     agenda.definition, agenda.plan, agenda.secrets = definition, plan, dict.fromkeys(definition.secrets)
-    agenda.operations, agenda.ready, agenda.expanding, agenda.under_way, agenda.busy = {}, [], set(), 0, 0
+    agenda.operations, agenda.ready, agenda.expanding, agenda.sweeping = {}, [], set(), set()
+    agenda.under_way = agenda.busy = agenda.busy_bytes = 0
     root = agenda.root
     root.agenda, root.members, root.tag = agenda, {}, "root"
     root.plan = OperationPlan("", "group", "", {}, OperationParams(), True, (), plan.operations)
@@ -163,6 +164,7 @@ def assemble(agenda: Agenda, definition: Definition, rows: Iterable[Operation], 
             if id(scope.plan) not in member_plans:
                 member_plans[id(scope.plan)] = {each.name: each for each in scope.plan.members}
             attach(row, scope, member_plans[id(scope.plan)][row.place])
+    agenda.weigh()
 
 
 def attach(operation: Operation, scope: Operation, plan: OperationPlan) -> None:
@@ -181,12 +183,12 @@ def _paged(operations: Iterable[Operation]) -> Iterator[list[Operation]]:
     page: list[Operation] = []
     size = 0
     for operation in operations:
-        if size > PAGE_BYTES:
+        row_bytes = len(msgpack.encode(operation))
+        if size + row_bytes > PAGE_BYTES:
             yield page
             page, size = [], 0
         page.append(operation)
-        size += 500 + len(operation.input_json) + len(operation.output_json) + 2 * len(operation.shown_source_json)
-        size += 8000 * len(operation.history)
+        size += row_bytes
     yield page
 
 

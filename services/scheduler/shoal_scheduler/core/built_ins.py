@@ -9,13 +9,13 @@ from shoal.domain.built_ins import UPDATE_TYPES, wake_time_ms
 from shoal.domain.conditions import as_flag
 from shoal.domain.params import Wanted
 from shoal.domain.problems import Refusal, did_you_mean
-from shoal.domain.values import Json, dump, load, load_untrusted, preview
+from shoal.domain.values import Json, dump, load, load_untrusted, preview, size_bytes
 from shoal.messages.commands import CancelAgenda, DecideApproval, Parent, SubmitAgenda
 from shoal.messages.runners import AttemptFailed, AttemptSucceeded, LogLines
 from shoal.messages.topics import COMMANDS, LOGS
 from shoal_scheduler.core.model import Agenda, Operation
 from shoal_scheduler.core.part import Part
-from shoal_scheduler.core.resolving import output_of
+from shoal_scheduler.core.resolving import shown_output_of
 
 DEEPEST_CHILD = 20
 LONGEST_LINE = 16_384
@@ -106,17 +106,16 @@ class BuiltIns(Part):
         result: dict[str, Json] = {"id": agenda.id, "progressId": agenda.progress_id}
         if parent.awaits and agenda.state != "succeeded":
             why = f": {agenda.reason}" if agenda.reason else ""
-            return self.fail_parent(
-                parent, f"child agenda {agenda.id[:200]!r} is {agenda.state}{why}".replace("is failed", "failed")
-            )
+            fate = "failed" if agenda.state == "failed" else f"is {agenda.state}"
+            return self.fail_parent(parent, f"child agenda {agenda.id[:200]!r} {fate}{why}")
         if parent.awaits and parent.depth:
-            result["outputs"] = output_of(agenda.root)[1]  # without secrets, which the parent could not tell
-            if len(text := dump(result["outputs"])) > self.scheduler.limits.payload_bytes:
-                limit = self.scheduler.limits.payload_bytes
+            most = self.scheduler.limits.payload_bytes
+            outputs = shown_output_of(agenda.root, most)  # without secrets, which the parent could not tell
+            if not outputs:
                 return self.fail_parent(
-                    parent, f"the child's outputs are larger than {limit} bytes (limits.payload_bytes)"
+                    parent, f"the child's outputs are larger than {most} bytes (limits.payload_bytes)"
                 )
-            result["outputs"] = Raw(text)
+            result["outputs"] = Raw(outputs)
         return self.context.send(COMMANDS, parent.partition, AttemptSucceeded(parent.attempt_id, dump(result)))
 
     def fail_parent(self, parent: Parent, error: str) -> None:
@@ -128,17 +127,12 @@ class BuiltIns(Part):
         name = decision.operation or (next(iter(waiting)) if len(waiting) == 1 else "")
         if name not in waiting:
             advice = did_you_mean(name, waiting) or f"; these are: {', '.join(list(waiting)[:10]) or 'none'}"
-            raise Refusal.of(
-                409,
-                f"{name[:200]!r} is not waiting for approval{advice}"
-                if name
-                else f"name an approval that is waiting{advice}",
-            )
-        body = load_untrusted(decision.output_json or "{}", self.scheduler.limits, "the body")
-        if len(decision.output_json) > self.scheduler.limits.payload_bytes:
-            raise Refusal.of(
-                413, f"the body is larger than {self.scheduler.limits.payload_bytes} bytes (limits.payload_bytes)"
-            )
+            problem = f"{name[:200]!r} is not waiting for approval" if name else "name an approval that is waiting"
+            raise Refusal.of(409, problem + advice)
+        limits = self.scheduler.limits
+        if size_bytes(decision.output_json) > limits.payload_bytes:
+            raise Refusal.of(413, f"the body is larger than {limits.payload_bytes} bytes (limits.payload_bytes)")
+        body = load_untrusted(decision.output_json or "{}", limits, "the body")
         if decision.approved:
             self.scheduler.attempts.on_succeeded(waiting[name], AttemptSucceeded("", dump(body)))
         else:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from shoal.messages.runners import CUT_OFF_MS, RunnerAlive, RunnerLeft, StopAttempt, Task, TaskExtras
 from shoal.messages.topics import TASKS
-from shoal_scheduler.core.model import Address, Operation
+from shoal_scheduler.core.model import Address, Agenda, Operation
 from shoal_scheduler.core.part import Part
 from shoal_scheduler.core.queues import Queue
 
@@ -64,13 +64,35 @@ class Dispatch(Part):
         return versions.pop() if len(versions) == 1 else None
 
     def enqueue(self, operation: Operation) -> None:
-        if operation.type in self._with_room and operation.type not in self._queues:
+        queue = self._queues.get(operation.type)
+        if operation.type in self._with_room and not (queue and queue.has_next) and not operation.agenda.shelved:
             return self._offer(operation)
         ticket = self.scheduler.next_number()
         operation.state, operation.ticket = "queued", -ticket if operation.left_by else ticket
         self._queue(operation.type).add(operation)
         self.book.save(operation.agenda.root)
-        return self._explain(operation)
+        self.book.changed(operation)
+        return self.explain(operation)
+
+    def explain(self, operation: Operation) -> None:
+        """Say why it is queued."""
+        kind = operation.type
+        cause = f"all that serve {kind!r} are busy" if self.serves(kind) else f"nothing serves type {kind!r}"
+        text = f"waiting for a runner{' to take it over' if operation.left_by else ''}: {cause}"
+        if text != operation.text and not operation.stopping:
+            operation.text = text
+            self.book.changed(operation)
+
+    def shelve(self, agenda: Agenda, is_shelved: bool) -> None:
+        """Keep all of an agenda's queued operations from runners, or let them go again."""
+        agenda.shelved = is_shelved
+        self.book.save(agenda.root)
+        for operation_type in agenda.tickets:
+            if is_shelved:
+                self._queues[operation_type].withdraw_turn(agenda)
+            else:
+                self._queues[operation_type].give_turn(agenda)
+                self._freed.add(operation_type)
 
     def take_back(self, operation: Operation, is_full: bool = False) -> None:
         """From the queue or the runner that has it."""
@@ -92,7 +114,7 @@ class Dispatch(Part):
         """Fill the room that this record has made."""
         for operation_type in sorted(self._freed & self._queues.keys()):
             queue, last = self._queues[operation_type], self._last_customers.get(operation_type) or ""
-            while queue and operation_type in self._with_room:
+            while queue.has_next and operation_type in self._with_room:
                 operation = queue.take(last, self.scheduler.next_number())
                 last = operation.agenda.customer_id
                 self.book.save(operation.agenda.root)
@@ -212,11 +234,7 @@ class Dispatch(Part):
             return open_runners[0]
         if operation.left_by and operation.left_by.runner in open_runners:
             return operation.left_by.runner
-        first = (
-            self.scheduler.next_number() * CANDIDATES
-            if len(open_runners) > CANDIDATES
-            else self.scheduler.next_number()
-        )
+        first = self.scheduler.next_number() * (CANDIDATES if len(open_runners) > CANDIDATES else 1)
         few = (open_runners[(first + step) % len(open_runners)] for step in range(min(CANDIDATES, len(open_runners))))
         return min(few, key=lambda each: len(self._loads[each]))
 
@@ -242,16 +260,9 @@ class Dispatch(Part):
         self.context.timers.set(("runner", runner.address.runner), due_ms)
 
     def _explain_queues(self, operation_types: list[str]) -> None:
-        for operation_type in operation_types:
-            for operation in self._queues.get(operation_type, ()):
-                self._explain(operation)
-
-    def _explain(self, operation: Operation) -> None:
-        if not operation.stopping:
-            kind = operation.type
-            cause = f"all that serve {kind!r} are busy" if self.serves(kind) else f"nothing serves type {kind!r}"
-            operation.text = f"waiting for a runner{' to take it over' if operation.left_by else ''}: {cause}"
-        self.book.changed(operation)
+        for queue in filter(None, map(self._queues.get, operation_types)):
+            for progress_id in queue.progress_ids:
+                self.scheduler.sweeps.revisit(self.book.live[progress_id])
 
     def _queue(self, operation_type: str) -> Queue:
         if operation_type not in self._queues:

@@ -8,18 +8,25 @@ from msgspec import UNSET
 from shoal.domain.operations import OperationPlan
 from shoal.domain.references import Unresolvable
 from shoal_scheduler.core.book import attach
-from shoal_scheduler.core.model import DONE, FINAL, ROOT, Agenda, Operation, State, Stop, Tally
+from shoal_scheduler.core.model import DONE, FINAL, LONGEST_TEXT, ROOT, Agenda, Operation, State, Stop, Tally
 from shoal_scheduler.core.part import Part
-from shoal_scheduler.core.resolving import NoOutput, Resolver, items_of, shown_output_of
+from shoal_scheduler.core.resolving import NoOutput, Resolver, shown_output_of
+from shoal_scheduler.core.telling import LONGEST_SHOWN_INPUT
 
 SLICE = 250
-"""How many operations one step may start. Other agendas get a turn before the next slice."""
+"""How many operations one step may start or sweep. Other agendas get a turn before the next slice."""
+BYTES_LIKE_AN_OPERATION = 4096
+"""Resolving this much counts against a slice as one more operation."""
+LONGEST_CAUSE = 200
+"""Of a halt, which is repeated on every operation that it reaches."""
 
 
 class Flow(Part):
     def restore(self) -> None:
         self.stirred: dict[Agenda, None] = {}
         """Those that may be able to advance once the present step is done."""
+        self._left = 0
+        """Of the present slice."""
 
     def revive(self, agenda: Agenda) -> None:
         """Work out again what is not stored."""
@@ -27,37 +34,26 @@ class Flow(Part):
             if operation.state == "ready":
                 heappush(agenda.ready, operation.number)
             elif operation.state == "open":
-                members = operation.members.values()
                 operation.tally = Tally()
-                self._count(
-                    operation, (each for each in members if not each.is_item or int(each.place) < operation.next_item)
-                )
+                self._count(operation, (each for each in operation.members.values() if each.is_counted))
                 self._offer_items(operation)
+                if operation.sweep_from >= 0:
+                    agenda.sweeping.add(operation.number)
         if agenda.advance_ms:
             self.context.timers.set(("advance", agenda.progress_id), agenda.advance_ms)
 
     def advance(self, agenda: Agenda) -> None:
-        """Start what may start, a slice at a time, and end the agenda if nothing is left."""
-        most = agenda.plan.params.maximum_parallel
-        for _ in range(SLICE):
-            while agenda.ready and agenda.operations[agenda.ready[0]].state != "ready":
-                heappop(agenda.ready)
-            can_start = bool(agenda.ready or agenda.expanding) and agenda.state != "paused"
-            can_start = can_start and (most is None or agenda.under_way < most)
-            if not can_start or not self.scheduler.leases.admit(agenda):
-                break
-            if agenda.ready:
-                self._start(agenda.operations[heappop(agenda.ready)])
-            else:
-                self._start_item(agenda.operations[max(agenda.expanding)])  # the innermost, so that groups finish early
-        else:
+        """Do a slice of what there is to do, and end the agenda if nothing is left."""
+        if not agenda.advance_ms and not self._do_slice(agenda):
             agenda.advance_ms = self.context.now_ms
             self.context.timers.set(("advance", agenda.progress_id), agenda.advance_ms)
             self.book.save(agenda.root)
         self.stirred.pop(agenda, None)
+        if agenda.shelved != (bool(agenda.sweeping) or (agenda.state == "paused" and agenda.revisit_from >= 0)):
+            self.scheduler.dispatch.shelve(agenda, not agenda.shelved)
         if agenda.root.tally.open == 0:
             self.scheduler.agendas.end(agenda)
-        elif agenda.root.lease and not can_start and agenda.busy == 0:
+        elif agenda.root.lease and agenda.busy == 0 and not self._can_start(agenda):
             self.scheduler.leases.release(agenda.root)
 
     def next_slice(self, agenda: Agenda) -> None:
@@ -87,9 +83,9 @@ class Flow(Part):
         """Take new members into an open group, and release those that wait for nothing."""
         self._count(scope, members)
         for member in members:
-            if member.state == "pending" and not (
-                scope.tally.open_ordinary if member.plan.runs_last else member.blockers
-            ):
+            if member.state != "pending":
+                continue
+            if not (scope.tally.open_ordinary if member.plan.runs_last else member.blockers):
                 self.make_ready(member)
 
     def make_ready(self, operation: Operation) -> None:
@@ -98,9 +94,8 @@ class Flow(Part):
         heappush(agenda.ready, operation.number)
         self.stirred[agenda] = None
         if agenda.state == "paused" or agenda.plan.params.maximum_parallel:
-            operation.text = (
-                "the agenda is paused" if agenda.state == "paused" else "waiting its turn under maximumParallel"
-            )
+            is_paused = agenda.state == "paused"
+            operation.text = "the agenda is paused" if is_paused else "waiting its turn under maximumParallel"
             self.book.changed(operation)
         else:
             self.book.save(operation)
@@ -108,16 +103,16 @@ class Flow(Part):
     def conclude(self, operation: Operation, state: State, text: str = "") -> None:
         """Record that an operation is over, and release whatever it was the last to block."""
         scope, tally = operation.scope, operation.scope.tally
-        operation.state, operation.text, operation.percent = state, text, 0.0
+        operation.state, operation.text, operation.percent = state, text[:LONGEST_TEXT], 0.0
         operation.completed_ms = 0 if state == "abandoned" else self.context.now_ms
+        if len(operation.input_json) > LONGEST_SHOWN_INPUT:
+            _forget_input(operation)
         self.book.changed(operation)
         self.stirred[operation.agenda] = None
         if state == "failed":
             tally.failed += 1
             if tally.failed == self._tolerance(scope) + 1:
-                scope.text = (
-                    text if hasattr(operation, "members") and operation.halted else f"{operation.name} failed: {text}"
-                )
+                scope.text = operation.text if operation.halted else f"{operation.name} failed: {operation.text}"
                 self.halt(scope, scope.text)
         elif state not in DONE:
             tally.cut_short += 1
@@ -138,27 +133,14 @@ class Flow(Part):
 
     def halt(self, scope: Operation, why: str, stop: Stop = "") -> None:
         """Let nothing new start in a scope, but for clean-up. With `stop`, also stop what has begun."""
-        scope.halted, scope.stopping = True, stop or scope.stopping
+        if stop or not scope.stopping:
+            scope.halted, scope.stopping = why[:LONGEST_CAUSE], stop
+        scope.sweep_from = 0
+        scope.agenda.sweeping.add(scope.number)
         self.book.save(scope)
         self.stirred[scope.agenda] = None
         self._offer_items(scope)
-        for member in list(scope.members.values()):
-            is_counted = not member.is_item or int(member.place) < scope.next_item
-            if (
-                is_counted
-                and member.state not in FINAL
-                and member.run_on in (("success", "failure") if stop else ("success",))
-            ):
-                self.cut_short(member, why, stop)
         self._close_if_drained(scope)
-
-    def cut_short(self, operation: Operation, why: str, stop: Stop) -> None:
-        if operation.state == "open":
-            self.halt(operation, why, stop)
-        elif operation.run_on == "failure" and operation.state in ("pending", "ready") and not operation.attempt:
-            self.conclude(operation, "skipped", f"not needed: {why}")
-        else:
-            self.scheduler.attempts.cut_short(operation, why, stop)
 
     def reserve(self, agenda: Agenda, more: int) -> None:
         """Count operations against the limit as soon as it is known that they will exist."""
@@ -168,40 +150,70 @@ class Flow(Part):
         agenda.size += more
         self.book.save(agenda.root)
 
+    def _do_slice(self, agenda: Agenda) -> bool:
+        """Says whether that was all that can be done now."""
+        self._left = SLICE
+        while self._left > 0:
+            if agenda.sweeping:
+                self._left -= self.scheduler.sweeps.cut_next(agenda, self._left)
+            elif self._can_start(agenda) and self.scheduler.leases.admit(agenda):
+                self._left -= 1
+                if agenda.ready:
+                    self._start(agenda.operations[heappop(agenda.ready)])
+                else:  # the innermost, so that groups finish early
+                    self._start_item(agenda.operations[max(agenda.expanding)])
+            elif agenda.revisit_from >= 0:
+                self._left -= self.scheduler.sweeps.revisit_next(agenda, self._left)
+            else:
+                return True
+        return False
+
+    def _can_start(self, agenda: Agenda) -> bool:
+        while agenda.ready and agenda.operations[agenda.ready[0]].state != "ready":
+            heappop(agenda.ready)
+        if not (agenda.ready or agenda.expanding) or agenda.state == "paused":
+            return False
+        most = agenda.plan.params.maximum_parallel
+        # Large payloads are made as runners get through them, so that a long queue of them does not fill memory.
+        return (most is None or agenda.under_way < most) and 4 * agenda.busy_bytes < self.scheduler.limits.agenda_bytes
+
     def _start(self, operation: Operation) -> None:
         operation.text = ""
         if operation.input_json:  # it has begun before
             return self.scheduler.attempts.begin(operation)
+        resolver = Resolver(operation, self.scheduler.limits)
         try:
-            if reason := self._reason_to_skip(operation):
+            if reason := self._reason_to_skip(operation, resolver):
                 return self.conclude(operation, "skipped", reason)
             if operation.is_for_each:
-                return self._open_for_each(operation)
+                return self._open_for_each(operation, resolver)
             if operation.type == "group":
-                self.reserve(
-                    operation.agenda, sum(plan.name not in operation.members for plan in operation.plan.members)
-                )
+                new = [each for each in operation.plan.members if each.name not in operation.members]
+                self.reserve(operation.agenda, len(new))
                 return self.open_group(operation)
-            Resolver(operation, self.scheduler.limits).prepare_input()
+            resolver.prepare_input()
         except NoOutput as reason:
             return self.conclude(operation, "skipped", str(reason))
         except Unresolvable as error:
             return self.conclude(operation, "failed", str(error))
+        finally:
+            self._left -= resolver.read_bytes // BYTES_LIKE_AN_OPERATION
         return self.scheduler.attempts.begin(operation)
 
-    def _reason_to_skip(self, operation: Operation) -> str:
+    def _reason_to_skip(self, operation: Operation, resolver: Resolver) -> str:
         plan, scope = operation.plan, operation.scope
         if plan.params.run_on == "failure" and not operation.is_item:
             ordinary = (each for each in scope.members.values() if each.run_on == "success")
             if all(each.state in DONE for each in [scope.members[name] for name in plan.needs] or ordinary):
                 return "nothing failed"
         is_asked = plan.params.when is not UNSET and operation.is_item == plan.asks_each_item
-        if is_asked and not Resolver(operation, self.scheduler.limits).condition_holds():
+        if is_asked and not resolver.condition_holds():
             return "its condition is false"
         return ""
 
-    def _open_for_each(self, operation: Operation) -> None:
-        count = len(items_of(operation, self.scheduler.limits)[0])
+    def _open_for_each(self, operation: Operation, resolver: Resolver) -> None:
+        operation.item_values = resolver.items()
+        count = len(operation.item_values[0])
         self.reserve(operation.agenda, count - len(operation.members))
         for item in [item for item in operation.members.values() if int(item.place) >= count]:
             self.book.remove(item)
@@ -265,13 +277,24 @@ class Flow(Part):
         tally, has_more = scope.tally, scope.next_item < scope.items
         if scope.number == ROOT or scope.state != "open" or tally.open or (has_more and not scope.halted):
             return
+        scope.sweep_from = -1
+        scope.agenda.sweeping.discard(scope.number)
         if tally.failed > self._tolerance(scope):
             self.conclude(scope, "failed", scope.text)
         elif tally.cut_short or has_more:
             self.conclude(scope, "cancelled" if scope.stopping else "abandoned", "not all of it ran")
         else:
             scope.output_json = shown_output_of(scope, self.scheduler.limits.payload_bytes)
+            scope.agenda.held_bytes += len(scope.output_json)
             self.conclude(scope, "succeeded", f"{tally.failed} of {scope.items} items failed" if tally.failed else "")
 
     def _tolerance(self, scope: Operation) -> int:
         return scope.plan.params.maximum_failures if scope.items >= 0 else 0
+
+
+def _forget_input(operation: Operation) -> None:
+    """It has ended, and its payload is too long to be shown."""
+    operation.agenda.held_bytes -= len(operation.input_json)
+    operation.input_json, operation.secrets, operation.secret_slots = "", (), ()
+    if len(operation.shown_input_json or "") > LONGEST_SHOWN_INPUT:
+        operation.shown_input_json = None

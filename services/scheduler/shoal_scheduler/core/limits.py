@@ -130,22 +130,8 @@ class Slots(Part):
         self._stirred.clear()
 
     def on_timer(self, limit: str) -> None:
-        line, maximum = self._lines[limit], self.maximum(limit)
-        shares = tuple(
-            Share(
-                customer_id,
-                line.held_by(customer_id),
-                len(line.waiting.get(customer_id, ())),
-                self._slot_ms(limit, customer_id) / 1000,
-                tuple(
-                    nsmallest(
-                        SHOWN_HOLDERS,
-                        {self._leases[each].request.agenda_id for each in line.holding.get(customer_id, ())},
-                    )
-                ),
-            )
-            for customer_id in line.customers
-        )
+        maximum = self.maximum(limit)
+        shares = tuple(self._share(limit, customer_id) for customer_id in self._lines[limit].customers)
         self.book.tell(event := LimitChanged(limit, -1 if maximum is None else maximum, shares))
         if maximum is None:
             self._told.delete(limit)
@@ -158,6 +144,13 @@ class Slots(Part):
                 self._tell_grant(lease)
         for limit, _ in self._told.items():
             self.stir(limit)
+
+    def _share(self, limit: str, customer_id: str) -> Share:
+        line = self._lines[limit]
+        agenda_ids = {self._leases[each].request.agenda_id for each in line.holding.get(customer_id, ())}
+        waiting, slot_seconds = len(line.waiting.get(customer_id, ())), self._slot_ms(limit, customer_id) / 1000
+        holders = tuple(nsmallest(SHOWN_HOLDERS, agenda_ids))
+        return Share(customer_id, line.held_by(customer_id), waiting, slot_seconds, holders)
 
     def _next_customer(self, limit: str) -> str:
         line, entry = self._lines[limit], self._entry(limit)
@@ -206,10 +199,8 @@ class Slots(Part):
         return use
 
     def _slot_ms(self, limit: str, customer_id: str) -> float:
-        holding, half_life_ms = (
-            self._lines[limit].held_by(customer_id),
-            self.scheduler.settings.fair_share_half_life_seconds * 1000,
-        )
+        holding = self._lines[limit].held_by(customer_id)
+        half_life_ms = self.scheduler.settings.fair_share_half_life_seconds * 1000
         return self._uses[_use_key(limit, customer_id)].slot_ms_at(self.context.now_ms, holding, half_life_ms)
 
     def _weight(self, customer_id: str) -> float:

@@ -39,6 +39,7 @@ FINAL: frozenset[State] = DONE | {"failed", "cancelled", "abandoned"}
 Stop = Literal["", "cancelled", "timed out"]
 ROOT = -1
 KEPT_ATTEMPTS = 100
+LONGEST_TEXT = 4000
 DERIVED: Any = None
 
 
@@ -100,7 +101,8 @@ class Operation(Struct, array_like=True, omit_defaults=True, dict=True, eq=False
     cached: bool = False
     child_id: str = ""
     # As a group or forEach
-    halted: bool = False
+    halted: str = ""
+    """Why nothing new may start in it."""
     items: int = -1
     next_item: int = 0
     items_done: int = 0
@@ -109,6 +111,10 @@ class Operation(Struct, array_like=True, omit_defaults=True, dict=True, eq=False
     generated_json: str = ""
     """Its checked plan."""
     shown_source_json: str = ""
+    source_secrets: dict[str, None] | None = None
+    """What `shown_source_json` hides."""
+    sweep_from: int = -1
+    """The first of its members that its halt has yet to reach."""
 
     if TYPE_CHECKING:
         agenda: "Agenda" = DERIVED
@@ -129,6 +135,11 @@ class Operation(Struct, array_like=True, omit_defaults=True, dict=True, eq=False
     @property
     def is_item(self) -> bool:
         return type(self.place) is int
+
+    @property
+    def is_counted(self) -> bool:
+        """An item from an earlier run is not in its forEach's tally until its turn comes."""
+        return type(self.place) is not int or self.place < self.scope.next_item
 
     @property
     def is_for_each(self) -> bool:
@@ -175,11 +186,15 @@ class Agenda(Struct, array_like=True, omit_defaults=True, dict=True, eq=False):
     limit: str = ""
     """The one that it is waiting under."""
     advance_ms: int = 0
-    """Set while more is ready than one step could start."""
+    """Set while there is more to do than one step could."""
     tickets: dict[str, int] = {}
     """For each type that it has queued: its turn among its customer's agendas."""
     parent: Parent | None = None
     added_params_json: str = ""
+    revisit_from: int = -1
+    """The first operation that `Sweeps.revisit` has yet to reach."""
+    shelved: bool = False
+    """Its queued operations are kept from runners, since a sweep may be about to take them back."""
 
     if TYPE_CHECKING:
         definition: "Definition" = DERIVED
@@ -190,9 +205,17 @@ class Agenda(Struct, array_like=True, omit_defaults=True, dict=True, eq=False):
         """A heap. An entry counts only while its operation is ready."""
         expanding: set[int] = DERIVED
         """The forEach operations that may start another item."""
+        sweeping: set[int] = DERIVED
+        """The scopes whose halt has not reached all their members."""
+        held_bytes: int = DERIVED
         under_way: int = DERIVED
         busy: int = DERIVED
         """Those under way that need the agenda's slot."""
+        busy_bytes: int = DERIVED
+        """Their payloads."""
+
+    def weigh(self) -> None:
+        self.held_bytes = sum(len(each.input_json) + len(each.output_json) for each in self.operations.values())
 
 
 class Definition(Struct, array_like=True, omit_defaults=True, frozen=True):

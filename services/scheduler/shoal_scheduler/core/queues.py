@@ -5,7 +5,6 @@ that a huge fan-out holds up nobody. The order follows from stored tickets alone
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator
 
 from sortedcontainers import SortedDict, SortedList
 
@@ -26,8 +25,14 @@ class Queue:
     def __len__(self) -> int:
         return sum(map(len, list(self._lanes.values())))
 
-    def __iter__(self) -> Iterator[Operation]:
-        return (operation for key in sorted(self._lanes) for operation in self._lanes[key].values())
+    @property
+    def has_next(self) -> bool:
+        """A shelved agenda's operations wait here, but it has no turn."""
+        return bool(self._turns)
+
+    @property
+    def progress_ids(self) -> list[str]:
+        return sorted(self._lanes)
 
     def add(self, operation: Operation) -> None:
         """A negative ticket goes to the front of its agenda's lane."""
@@ -35,9 +40,8 @@ class Queue:
         if agenda.progress_id not in self._lanes:
             self._lanes[agenda.progress_id] = OrderedDict()
             agenda.tickets.setdefault(self._type, operation.ticket)
-            if agenda.customer_id not in self._turns:
-                self._turns[agenda.customer_id] = SortedList()
-            self._turns[agenda.customer_id].add(self._turn(agenda))
+            if not agenda.shelved:
+                self.give_turn(agenda)
         lane = self._lanes[agenda.progress_id]
         lane[operation.number] = operation
         lane.move_to_end(operation.number, last=operation.ticket > 0)
@@ -46,10 +50,19 @@ class Queue:
         agenda = operation.agenda
         del self._lanes[agenda.progress_id][operation.number]
         if not self._lanes[agenda.progress_id]:
-            self._turns[agenda.customer_id].remove(self._turn(agenda))
+            if not agenda.shelved:
+                self.withdraw_turn(agenda)
             del self._lanes[agenda.progress_id], agenda.tickets[self._type]
-            if not self._turns[agenda.customer_id]:
-                del self._turns[agenda.customer_id]
+
+    def give_turn(self, agenda: Agenda) -> None:
+        if agenda.customer_id not in self._turns:
+            self._turns[agenda.customer_id] = SortedList()
+        self._turns[agenda.customer_id].add(self._turn(agenda))
+
+    def withdraw_turn(self, agenda: Agenda) -> None:
+        self._turns[agenda.customer_id].remove(self._turn(agenda))
+        if not self._turns[agenda.customer_id]:
+            del self._turns[agenda.customer_id]
 
     def take(self, last_customer_id: str, ticket: int) -> Operation:
         """The next operation. Its agenda goes to the back, with this ticket."""

@@ -21,6 +21,7 @@ _LASTING = (
     "generated_by",
     "generated_json",
     "shown_source_json",
+    "source_secrets",
 )
 _CLEARED = [name for name in Operation.__struct_fields__ if name not in _LASTING]
 _BLANK = Operation("", 0, 0, "", "", "")

@@ -25,6 +25,7 @@ from shoal_scheduler.core.limits import Slots
 from shoal_scheduler.core.model import ROOT, Agenda, Operation, agenda_key
 from shoal_scheduler.core.schedules import FIRING, Schedules
 from shoal_scheduler.core.settings import Settings
+from shoal_scheduler.core.sweeps import Sweeps
 from shoal_scheduler.core.usage import Usage
 
 AboutAgenda = commands.SubmitAgenda | commands.AgendaCommand
@@ -44,7 +45,7 @@ class Scheduler(Core):
         self.flow, self.attempts, self.dispatch = Flow(self), Attempts(self), Dispatch(self)
         self.agendas, self.built_ins, self.generators = Agendas(self), BuiltIns(self), Generators(self)
         self.leases, self.slots, self.cache, self.usage = Leases(self), Slots(self), Cache(self), Usage(self)
-        self.cataloguer, self.schedules = Cataloguer(self), Schedules(self)
+        self.sweeps, self.cataloguer, self.schedules = Sweeps(self), Cataloguer(self), Schedules(self)
         for agenda in self.book.live.values():
             self.flow.revive(agenda)
             self.attempts.revive(agenda)

@@ -44,17 +44,7 @@ class Schedules(Part):
         if schedule.missed == "latest":
             moment = max(moment, next(firings(schedule, self.context.now_ms + 1000, backward=True), moment), key=to_ms)
         if not schedule.paused and not (schedule.overlap == "skip" and upcoming.running):
-            parent = (
-                Parent(0, f"{FIRING}{to_ms(moment)} {schedule_id}", True, 0) if schedule.overlap == "skip" else None
-            )
-            try:
-                self._submit(self._submission(schedule, moment, parent))
-                upcoming.running = parent.attempt_id if parent else ""
-            except Refusal as refusal:
-                self.scheduler.park(
-                    BackfillSchedule(schedule_id, to_ms(moment), to_ms(moment) + 1),
-                    f"schedule {schedule_id!r}: {refusal}",
-                )
+            upcoming.running = self._fire(schedule, moment)
         self._plan(schedule_id, to_ms(moment))
 
     def on_ended(self, attempt_id: str) -> None:
@@ -78,6 +68,17 @@ class Schedules(Part):
         for submission in submissions:
             self._submit(submission)
         return Answer(command.request_id, 200, body_json=dump({"agendaIds": [each.agenda_id for each in submissions]}))
+
+    def _fire(self, schedule: Schedule, moment: datetime) -> str:
+        """Gives the attempt id under which its end will be heard, if that matters."""
+        at_ms = to_ms(moment)
+        attempt_id = f"{FIRING}{at_ms} {schedule.id}" if schedule.overlap == "skip" else ""
+        try:
+            self._submit(self._submission(schedule, moment, Parent(0, attempt_id, True, 0) if attempt_id else None))
+        except Refusal as refusal:
+            self.scheduler.park(BackfillSchedule(schedule.id, at_ms, at_ms + 1), f"schedule {schedule.id!r}: {refusal}")
+            return ""
+        return attempt_id
 
     def _plan(self, schedule_id: str, after_ms: int) -> None:
         schedule, old = self.scheduler.catalog.schedules.get(schedule_id), self._upcoming.get(schedule_id)
