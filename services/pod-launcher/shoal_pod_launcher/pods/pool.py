@@ -75,10 +75,11 @@ class PodPool:
         if any(not attempt.is_placed for attempt, _ in self._attempts.values()):
             await self._tasks.wait(0.5)
         for attempt, running in self._attempts.values():
-            running.cancel()
-            if not attempt.is_placed and attempt.task.attempt_id in self.runner.active:
-                self.runner.decline(attempt.task)
-        await self._tasks.wait(1)
+            if attempt.task.attempt_id in self.runner.active:  # any other has ended, and is removing its pod
+                running.cancel()
+                if not attempt.is_placed:
+                    self.runner.decline(attempt.task)
+        await self._tasks.wait(3)
         self._runners.remove(self.runner)
 
     async def _hear_statuses(self) -> None:
