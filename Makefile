@@ -7,7 +7,7 @@ OUT ?= out
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-kubernetes lint format generate check bench soak chaos
+.PHONY: help install demo test test-kubernetes test-slow lint format generate check bench soak chaos
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -29,6 +29,9 @@ test: install ## Run the tests, against a real broker
 test-kubernetes: install ## Run the pod tests, against a real Kubernetes API server
 	$(BIN)/pytest tests/kubernetes $(ARGS)
 
+test-slow: install ## Run a short chaos run, and the tests of limits, stored data and other clients
+	$(BIN)/pytest tests/chaos $(ARGS)
+
 lint: install ## Check style, types and imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -42,7 +45,7 @@ format: install ## Format the code
 generate: install ## Write the schemas, stubs and tables that come from the code
 	for tool in tools/generate_*.py; do $(BIN)/python $$tool || exit 1; done
 
-check: lint test test-kubernetes ## All that CI runs
+check: lint test test-kubernetes test-slow ## All that CI runs
 
 bench: install ## Measure speed: make bench [ARGS=names]
 	$(BIN)/python -m tests.bench $(ARGS)

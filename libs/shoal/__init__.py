@@ -23,23 +23,8 @@ if TYPE_CHECKING:
     from shoal.streams.link import HatcheryError as HatcheryError
     from shoal.streams.subscription import Message as Message
     from shoal.worker import Cancelled as Cancelled
-    from shoal.streams.client import Hatchery as Hatchery
-    from shoal.streams.component import Agent as Agent
-    from shoal.streams.component import Component as Component
-    from shoal.streams.link import HatcheryError as HatcheryError
-    from shoal.streams.subscription import Message as Message
     from shoal.worker import Context as Context
-    from shoal.streams.client import Hatchery as Hatchery
-    from shoal.streams.component import Agent as Agent
-    from shoal.streams.component import Component as Component
-    from shoal.streams.link import HatcheryError as HatcheryError
-    from shoal.streams.subscription import Message as Message
     from shoal.worker import PermanentFailure as PermanentFailure
-    from shoal.streams.client import Hatchery as Hatchery
-    from shoal.streams.component import Agent as Agent
-    from shoal.streams.component import Component as Component
-    from shoal.streams.link import HatcheryError as HatcheryError
-    from shoal.streams.subscription import Message as Message
     from shoal.worker import Worker as Worker
 
 _EXPORTS = {

@@ -3,16 +3,16 @@
 import contextlib
 import fcntl
 import os
-import shutil
 import socket
 import struct
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-TOOLS = Path(__file__).parents[2] / ".tools"
+from tests.support.tools import once, run
+
 UV = Path(sys.executable).with_name("uv")
 _GET_FLAGS, _SET_FLAGS, _UP, _IFREQ = 0x8913, 0x8914, 1, "16sH22x"
 
@@ -21,38 +21,25 @@ def python_environment(name: str, *requirements: str) -> Path:
     """A virtual environment with those packages. Returns its bin folder."""
 
     def install(folder: Path) -> None:
-        _run(UV, "venv", "--quiet", "--python", sys.executable, folder)
-        _run(UV, "pip", "install", "--quiet", "--python", folder, *requirements)
+        run(UV, "venv", "--quiet", "--python", sys.executable, folder)
+        run(UV, "pip", "install", "--quiet", "--python", folder, *requirements)
 
-    return _once(name, requirements, install) / "bin"
+    return once(name, requirements, install) / "bin"
 
 
 def python_library(name: str, *requirements: str) -> None:
     """Make a peer's client importable in this process."""
 
     def install(folder: Path) -> None:
-        _run(UV, "pip", "install", "--quiet", "--python", sys.executable, "--target", folder, *requirements)
+        run(UV, "pip", "install", "--quiet", "--python", sys.executable, "--target", folder, *requirements)
 
-    sys.path.append(str(_once(name, requirements, install)))
+    sys.path.append(str(once(name, requirements, install)))
 
 
 def npm_package(name: str, package: str) -> Path:
     """Returns the node_modules folder."""
-    folder = _once(name, (package,), lambda folder: _run("npm", "install", "--silent", "--prefix", folder, package))
+    folder = once(name, (package,), lambda folder: run("npm", "install", "--silent", "--prefix", folder, package))
     return folder / "node_modules"
-
-
-def debian_package(package: str) -> Path:
-    """Unpack a package without installing it, so that no service starts. Returns its root."""
-
-    def install(folder: Path) -> None:
-        folder.mkdir(parents=True)
-        if subprocess.call(["apt-get", "download", "-qq", package], cwd=folder, stderr=subprocess.DEVNULL):
-            _run("apt-get", "update", "-qq")
-            _run("apt-get", "download", "-qq", package, cwd=folder)
-        _run("dpkg-deb", "--extract", next(folder.glob("*.deb")), folder)
-
-    return _once(package, (package,), install)
 
 
 @contextlib.contextmanager
@@ -84,20 +71,3 @@ def keep_to_loopback() -> None:
     with socket.socket() as handle:
         _, flags = struct.unpack(_IFREQ, fcntl.ioctl(handle, _GET_FLAGS, struct.pack(_IFREQ, b"lo", 0)))
         fcntl.ioctl(handle, _SET_FLAGS, struct.pack(_IFREQ, b"lo", flags | _UP))
-
-
-def _once(name: str, packages: tuple[str, ...], install: Callable[[Path], None]) -> Path:
-    folder, wanted = TOOLS / name, "\n".join(packages)
-    receipt = folder / "installed.txt"
-    if not receipt.exists() or receipt.read_text() != wanted:
-        print(f"  installing {', '.join(packages)}", flush=True)
-        shutil.rmtree(folder, ignore_errors=True)
-        install(folder)
-        receipt.write_text(wanted)
-    return folder
-
-
-def _run(*command: str | Path, cwd: Path | None = None) -> None:
-    if not shutil.which(command[0]):
-        sys.exit(f"this benchmark installs its peer with {command[0]}, which is not on this machine")
-    subprocess.run(command, check=True, cwd=cwd)

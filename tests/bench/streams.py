@@ -16,10 +16,11 @@ from shoal.local.ports import free_ports
 from shoal.stubs import scynet_pb2 as pb
 from shoal.stubs.scynet_pb2_grpc import PublisherStub, SubscriberStub
 from tests.bench.figures import report, sized
-from tests.bench.peers import debian_package, python_library, running
+from tests.bench.peers import python_library, running
 from tests.bench.usage import Usage
 from tests.support.kafka import any_kafka
 from tests.support.system import Services
+from tests.support.tools import debian_package
 
 BATCH, CALLERS = 500, 64
 BATCHED, SINGLES, RUNS = sized(100_000, 2000), sized(5000, 128), sized(3, 1)

@@ -17,8 +17,8 @@ from tests.support import load
 from tests.support.postgres import own_postgres
 from tests.support.processes import Process
 from tests.support.system import SHOAL, Services, merged
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
-from tests.support.workers import ROOT
 
 SECRET = "never-in-a-log-7c1e"
 """Part of every password and token."""

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support.workers import ROOT
+from tests.support.tools import ROOT
 
 
 @pytest.mark.timeout(1200)

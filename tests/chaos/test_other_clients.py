@@ -14,8 +14,8 @@ from shoal.local.ports import LOOPBACK, free_ports
 from shoal.messages.topics import AGENDAS, COMMANDS, DEAD_LETTERS
 from tests.support.kafka import read_messages
 from tests.support.processes import Process
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
-from tests.support.workers import ROOT
 
 pytestmark = pytest.mark.timeout(600)
 

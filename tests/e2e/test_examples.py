@@ -19,9 +19,9 @@ from shoal import Client
 from shoal.authoring.documents import read_document
 from tests.support.processes import Process
 from tests.support.system import SHOAL, Up
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
-ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
 TUTORIAL = (ROOT / "docs/first-pipeline.md").read_text()
 SAVED = dict(re.findall(r"`(\w+\.\w+)`:\n\n```\w+\n(.*?)```", TUTORIAL, re.DOTALL))

@@ -1,15 +1,14 @@
 """examples/transcoder, as docs/webhooks.md runs it."""
 
 import sys
-from pathlib import Path
 
 import pytest
 
 from shoal.local.ports import free_ports
 from tests.support.processes import Process
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
-ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "transcoder"
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import psutil
 from kubernetes.utils.quantity import parse_quantity
 
-from tests.kubernetes.tools import ROOT, command
+from tests.kubernetes.tools import command
+from tests.support.tools import ROOT
 
 PYTHON, BUSYBOX, VIDEO = "python:3.12-slim", "busybox:1.37", "shoal/video:latest"
 INSTANT, IDLE = "stand-in/instant", "stand-in/idle"

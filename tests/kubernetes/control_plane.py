@@ -14,8 +14,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from shoal.local.ports import free_ports
 from tests.kubernetes.kube import Kube, kubeconfig
-from tests.kubernetes.tools import ROOT, command
+from tests.kubernetes.tools import command
 from tests.support.processes import Process
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 START_SECONDS = 400

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from ruamel.yaml import YAML
 
 from tests.kubernetes.kube import kubeconfig
-from tests.kubernetes.tools import ROOT, command
+from tests.kubernetes.tools import command
 from tests.support.submitted import PATIENCE
 from tests.support.system import Services, merged
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 

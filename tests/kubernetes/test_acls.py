@@ -18,9 +18,9 @@ from shoal.messages.commands import SubmitAgenda
 from shoal.messages.events import AgendaChanged
 from shoal.messages.runners import AttemptSucceeded, LogLines, RunnerAlive, ServedType
 from shoal.messages.topics import AGENDAS, COMMANDS, LAYOUT, LOGS, TASKS, TOPICS
-from tests.kubernetes.tools import ROOT
 from tests.support.kafka import BrokerProcess
 from tests.support.system import Services
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 ROLES = ("submitter", "observer", "runner", "service")

@@ -5,8 +5,8 @@ import tomllib
 
 from tests.kubernetes.containers import VIDEO
 from tests.kubernetes.installation import Namespace, claim, shoal_in
-from tests.kubernetes.tools import ROOT
 from tests.support.submitted import Submitted, submit
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 DEMO = ROOT / "examples/video"

@@ -25,9 +25,10 @@ from shoal.local.services import SERVICES
 from shoal_pod_launcher.pods.manifests import Blueprint
 from shoal_pod_launcher.pods.sizes import Carry
 from tests.kubernetes.installation import Namespace, claim, render_chart
-from tests.kubernetes.tools import ROOT, command
+from tests.kubernetes.tools import command
 from tests.support.kafka import delete_topics, new_prefix
 from tests.support.processes import Process
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 from tests.unit.launcher.tasks import task
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from shoal.local.ports import free_ports
 from tests.support.kafka import docker_answers
+from tests.support.tools import install_on_the_system
 
 
 @contextmanager
@@ -26,16 +27,15 @@ def any_postgres():
 
 @contextmanager
 def own_postgres():
-    installed = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
-    if not installed[0]:
-        raise RuntimeError("these tests need PostgreSQL's server or a Docker engine; install the postgresql package")
+    if not _initdb():
+        install_on_the_system("postgresql")
     user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
     with tempfile.TemporaryDirectory(prefix="shoal-postgres-") as folder:
         if user:
             shutil.chown(folder, user)
 
         def run(program, *arguments):
-            command = [Path(installed[0]).with_name(program), "-D", f"{folder}/data", *arguments]
+            command = [Path(_initdb()).with_name(program), "-D", f"{folder}/data", *arguments]
             subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
         (port,) = free_ports(1)
@@ -45,6 +45,10 @@ def own_postgres():
             yield f"postgresql+psycopg://shoal@127.0.0.1:{port}/postgres"
         finally:
             run("pg_ctl", "stop", "--mode=immediate")
+
+
+def _initdb():
+    return next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb"))
 
 
 def new_database(server_url):

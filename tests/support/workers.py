@@ -2,13 +2,11 @@
 
 import uuid
 from contextlib import contextmanager
-from pathlib import Path
 
 from tests.support.processes import Process
 from tests.support.system import SHOAL
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
-
-ROOT = Path(__file__).parents[2]
 
 
 @contextmanager

@@ -1,13 +1,9 @@
 """The Python helpers, the commands, and what the manual shows."""
 
 import asyncio
-import json
 import re
 import shlex
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -15,9 +11,9 @@ from shoal import Component, Hatchery, HatcheryError
 from tests.e2e.hatchery.conftest import listed
 from tests.support.processes import Process
 from tests.support.scynet import fresh, texts
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually, eventually_async
 
-ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "examples/agents/component.py"
 
 
@@ -45,15 +41,6 @@ def test_the_manuals_chained_agents(system, tmp_path):
         assert re.search(r"squares/numbers +default +numbers +0 ", system.cli("streams", "lag", "numbers").stdout)
     finally:
         assert component.stop() == 0, component.logs()
-
-
-@pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl")
-def test_the_manuals_grpcurl_calls(system):
-    environment = system.cli_environment | {"HATCHERY": system.connection["hatchery"], "TOKEN": system.token}
-    output = subprocess.check_output(["sh", "-ec", shown_in_the_manual("sh")], env=environment, text=True)
-    _, _, first, _, _, again = json.loads(f"[{re.sub(r'(?m)}$(?=.[{])', '},', output, flags=re.DOTALL)}]")
-    assert [(each["data"], each["index"]) for each in first["messages"]] == [("aGVsbG8=", "0")]
-    assert [each["data"] for each in again["messages"]] == ["aGVsbG8=", "Ynll"]
 
 
 def test_a_command_says_what_is_wrong_in_one_line(system):

@@ -3,15 +3,14 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from shoal.local.java import find_java
 from tests.support import load
 from tests.support.system import Up
+from tests.support.tools import ROOT
 
-ROOT = Path(__file__).parents[3]
 UV = [sys.executable, "-m", "uv", "--quiet"]
 
 

@@ -10,10 +10,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
 from shoal.local.services import SERVICES
-from tests.bench.peers import debian_package
+from tests.support.tools import ROOT, debian_package
 from tests.support.waiting import eventually
 
-ROOT = Path(__file__).parents[3]
 ALERTS, DASHBOARD = ROOT / "deploy/monitoring/alerts.yaml", ROOT / "deploy/monitoring/dashboard.json"
 
 

@@ -17,8 +17,8 @@ from shoal import ShoalError
 from shoal.cli import MODULES, build
 from shoal.cli.times import parse_time_ms, span
 from tests.support.commands import shoal_command
+from tests.support.tools import ROOT
 
-ROOT = Path(__file__).parents[3]
 HELLO = ROOT / "examples/hello/agenda.yaml"
 
 
