@@ -39,7 +39,7 @@ def main():
     parser.add_argument(
         "--seed", type=int, default=random.randrange(10**6), help="chooses the faults, not their timing"
     )
-    parser.add_argument("--rate", type=float, default=45, help="agendas a second")
+    parser.add_argument("--rate", type=float, default=50, help="agendas a second")
     parser.add_argument("--logs", type=Path, help="a folder for every process's log; a failed run always keeps them")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)

@@ -1,6 +1,7 @@
 """Three brokers that make one cluster. Clients reach them through the network's relays."""
 
 import os
+import socket
 from dataclasses import replace
 
 from confluent_kafka import KafkaException
@@ -31,6 +32,7 @@ class Brokers:
         train_once()
         ports = iter(free_ports(4 * len(NODES)))
         relayed, client, controller, internal = ([next(ports) for _ in NODES] for _ in range(4))
+        self._ports = client
         first, self.processes = Broker(folder, 0, 0, password, heap_megabytes=512), []
         for n in NODES:
             own = f"CONTROLLER://{LOOPBACK}:{controller[n]},BROKER://{LOOPBACK}:{internal[n]}"
@@ -60,8 +62,10 @@ class Brokers:
         admin = AdminClient(self.client | {"log_level": 0, "reconnect.backoff.max.ms": 250})
 
         def is_whole():
+            for port in self._ports:  # the others take seconds to notice that one has died
+                socket.create_connection((LOOPBACK, port), 3).close()
             found = admin.list_topics(timeout=3)
             copies = [len(each.isrs) for topic in found.topics.values() for each in topic.partitions.values()]
             return {len(found.brokers), *copies} == {len(NODES)}
 
-        eventually(is_whole, 300, every=0.5, ignoring=KafkaException)
+        eventually(is_whole, 300, every=0.5, ignoring=(KafkaException, OSError))

@@ -32,7 +32,7 @@ class Faults:
     def against_storage(self):
         chance = Random(f"{self._seed} storage")
         for kind in _dealt(chance, KINDS):
-            if self._stop.wait(chance.uniform(4, 12)):
+            if self._stop.wait(chance.uniform(8, 20)):
                 return
             self._inflict(kind, "postgres" if kind in ("reset", "stall") else f"kafka-{chance.randrange(3)}", chance)
             self._installation.brokers.wait_until_whole()

@@ -71,7 +71,7 @@ class Traffic:
     async def __aenter__(self):
         self._receiver = web.ServerRunner(web.Server(self._receive, access_log=None))
         await self._receiver.setup()
-        await web.TCPSite(self._receiver, LOOPBACK, self._port).start()
+        await web.TCPSite(self._receiver, LOOPBACK, self._port, backlog=1024).start()
         self._http = aiohttp.ClientSession(
             headers=self._headers, connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(40)
         )
