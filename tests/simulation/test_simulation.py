@@ -11,7 +11,7 @@ from shoal.kafka.marks import advance
 from shoal_hatchery.core.chores import Chores
 from shoal_oarfish.core import Oarfish
 from shoal_oarfish.core.statuses import Statuses
-from shoal_scheduler.core import flow, reruns, resolving
+from shoal_scheduler.core import reruns, resolving
 from shoal_scheduler.core.attempts import Attempts
 from shoal_scheduler.core.flow import Flow
 from shoal_scheduler.core.leases import Leases
@@ -28,13 +28,6 @@ SEEDS = 40
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_seed(name, seed):
     SCENARIOS[name](seed).run()
-
-
-@pytest.mark.parametrize("seed", range(SEEDS))
-def test_seed_in_tiny_slices(seed, monkeypatch):
-    """So that crashes, reports and commands land in the middle of fan-outs and sweeps."""
-    monkeypatch.setattr(flow, "SLICE", 2)
-    Pipelines(seed).run()
 
 
 def digest():

@@ -11,6 +11,8 @@ SCHEDULER_TYPES = UPDATE_TYPES | {"group", "sleep", "approval", "agendaPost", "l
 BUILT_IN_TYPES = SCHEDULER_TYPES | {"http", "awaitJob", "streamPublish", "agent"}
 WAITING_TYPES = frozenset({"sleep", "approval", "agendaPost", "awaitJob"})
 """An agenda that has only these under way needs no slot."""
+REQUIRED_FIELDS = {"http": "url", "agendaPost": "postData"}
+"""By type, what its payload cannot do without."""
 
 
 def wake_time_ms(payload: Json, now_ms: int) -> int:

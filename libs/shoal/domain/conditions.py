@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Callable, Iterator
 
-from shoal.domain.problems import child_path, did_you_mean
+from shoal.domain.problems import child_path
 from shoal.domain.references import Unresolvable
 from shoal.domain.values import Json
 from shoal.messages.base import Problem
@@ -22,8 +22,8 @@ def condition_problems(condition: Json, path: str) -> Iterator[Problem]:
         ((name, operands),) = condition.items()
         path = child_path(path, name)
         if name not in OPERATORS:
-            advice = did_you_mean(name, OPERATORS) or f"; use one of: {', '.join(OPERATORS)}"
-            yield Problem(path, f"{name[:100]!r} is not an operator{advice}")
+            # No near miss: 'gte' is nearest to 'gt', which means something else.
+            yield Problem(path, f"{name[:100]!r} is not an operator; use one of: {', '.join(OPERATORS)}")
         elif name == "not":
             yield from condition_problems(_sole(operands), path)
         elif name in ("all", "any") and type(operands) is list:

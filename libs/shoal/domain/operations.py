@@ -7,13 +7,13 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
-from shoal.domain.built_ins import SCHEDULER_TYPES, wake_time_ms
+from shoal.domain.built_ins import REQUIRED_FIELDS, SCHEDULER_TYPES, wake_time_ms
 from shoal.domain.conditions import condition_problems
 from shoal.domain.params import OPERATION_PARAMS, OperationParams, Wanted, probably_meant, read_params
 from shoal.domain.problems import MOST_PROBLEMS, Refusal, child_path, did_you_mean, json_path
 from shoal.domain.references import Path, Reference, marked_strings, parts_of, references_in
 from shoal.domain.settings import Limits
-from shoal.domain.values import Json, dump, size_bytes
+from shoal.domain.values import Json, dump, preview, size_bytes
 from shoal.messages.base import Problem
 
 LONGEST_NAME = 256
@@ -108,6 +108,8 @@ class OperationReader:
         if value is not None or required:
             blank = value is None or (type(value) is str and not value.strip())
             wanted = f"must be a string of at most {longest} characters, none of them NUL"
+            if type(value) in (int, float, bool):
+                wanted = f"must be a string, not {preview(value, 60)}"
             self._refuse(f"{path}.{key}", "is required" if blank else wanted)
         return ""
 
@@ -154,6 +156,8 @@ class OperationReader:
             if not names.need(name):
                 advice = self._suggest(name, names.all_operations)
                 self._refuse(f"{path}.dependsOn", f"there is no operation named {name[:100]!r}{advice}")
+        if type(params.for_each) is list and len(params.for_each) >= (most := self._limits.operations):
+            self._refuse(f"{path}.forEach", f"would give the agenda over {most} operations (limits.operations)")
         self._references(params.for_each, f"{path}.forEach", names, names.items)
         own = frozenset(() if params.for_each is None else (params.item_name, "index"))
         if params.when is not UNSET:
@@ -175,6 +179,8 @@ class OperationReader:
         plan.is_literal = not self._references(plan.payload, path, names, items, takes_secrets)
         if plan.is_literal and size_bytes(dump(plan.payload)) > self._limits.payload_bytes:
             self._refuse(path, f"is larger than {self._limits.payload_bytes} bytes (limits.payload_bytes)")
+        if (field := REQUIRED_FIELDS.get(plan.type)) and type(plan.payload) is dict and plan.payload.get(field) is None:
+            self._refuse(f"{path}.{field}", f"is required for an operation of type {plan.type!r}")
         if plan.is_literal and plan.type == "sleep":
             try:
                 wake_time_ms(plan.payload, 0)

@@ -89,7 +89,7 @@ class _Expansion:
         if self._size > self._limits.request_bytes:
             raise Unresolvable(f"the agenda grows past {self._limits.request_bytes} bytes (limits.request_bytes)")
         if reference.name not in self._shown:
-            self._shown[reference.name] = shown(whole)
+            self._shown[reference.name] = shown({reference.name: whole})[reference.name]  # its name may say so too
         self.secrets |= dict.fromkeys(hidden_in(value, follow(self._shown[reference.name], reference.pointer)))
         return value
 

@@ -30,6 +30,8 @@ def load_untrusted(text: str, limits: Limits, what: str) -> Json:
     except RecursionError:
         pass
     except msgspec.MsgspecError as error:
+        if not text.strip():
+            raise Refusal.of(400, f"{what} is not JSON: it is empty") from None
         raise Refusal.of(400, f"{what} is not JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
     raise Refusal.of(422, f"{what} nests more than {limits.nesting} deep (limits.nesting)")
 

@@ -35,7 +35,10 @@ BAD = {
     "dependsOn": ([op("probe"), op("b", dependsOn="porbe")], "[1].params.dependsOn", "did you mean 'probe'"),
     "a param outside params": ([op("a") | {"dependsOn": "b"}], "[0].dependsOn", "belongs in"),
     "attempts": ([op("a", maximumAttempts="many")], "[0].params.maximumAttempts", "whole number"),
-    "an operator": ([op("a", when={"gte": [1, 2]})], "[0].params.when.gte", "did you mean"),
+    "an operator": ([op("a", when={"gte": [1, 2]})], "[0].params.when.gte", "gt, ge"),
+    "a request to nowhere": ([op("a", {"method": "GET"}, type="http")], "[0].payload.url", "required"),
+    "too many items": ([op("a", forEach=[0] * 250_000)], "[0].params.forEach", "limits.operations"),
+    "a number for a name": ([op(5)], "[0].name", "not 5"),
     "forEach": ([op("a", forEach={})], "[0].params.forEach", "a list"),
     "a secret in a condition": ([op("a", when="@<secret.KEY>")], "[0].params.when", "runner"),
     "a sleep": ([op("a", {"second": 1}, type="sleep")], "[0].payload", "seconds"),
@@ -66,11 +69,12 @@ def test_only_a_likely_misspelling_is_warned_of():
     ("text", "status", "named"),
     [
         ("{", 400, "not JSON"),
+        (" ", 400, "is empty"),
         ("[" * 101 + "]" * 101, 422, "nesting"),
         ("[" * 10**6, 422, "nesting"),
         (" " * (9 << 20), 413, "request_bytes"),
     ],
-    ids=["broken", "deep", "far too deep", "large"],
+    ids=["broken", "empty", "deep", "far too deep", "large"],
 )
 def test_limits_on_the_text(text, status, named):
     with pytest.raises(Refusal, match=named) as refusal:

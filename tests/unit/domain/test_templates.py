@@ -40,3 +40,10 @@ def test_a_missing_input_is_named():
 def test_a_secret_stays_hidden_under_its_new_key():
     template = Template(agenda={"operations": [{"payload": {"url": "x?k=@<pop.payload::/password>"}}]})
     assert "sesame" not in str(shown(expand(template, {"password": "sesame"}, Limits())))
+
+
+def test_a_static_parameter_can_be_secret_by_its_own_name():
+    static = {"password": "sesame", "credentials": {"user": "ali-baba"}}
+    agenda = {"operations": [{"payload": ["@<password>", "@<credentials::/user>"]}]}
+    expansion = expand(Template(agenda=agenda, static_parameters=static), {}, Limits())
+    assert shown(expansion)["operations"] == [{"payload": ["***", "***"]}]

@@ -14,6 +14,8 @@ from shoal.messages.internal import Configure
 from shoal.messages.topics import AGENDAS, COMMANDS
 from shoal_scheduler.core import Scheduler, book, flow
 from shoal_scheduler.core.settings import Settings
+from tests.simulation.pipelines import Pipelines
+from tests.simulation.upheaval import Upheaval
 from tests.unit.scheduler.stage import Stage, group, op
 
 ITEMS = list(range(200))
@@ -61,6 +63,13 @@ def test_a_long_queue_is_taken_back_in_slices_and_none_of_it_starts(ending, stat
     if is_limited:
         stage.wait(1)
         assert not stage.observer.limits["type:work"].shares
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("scenario", [Pipelines, Upheaval])
+def test_crashes_and_commands_in_the_middle_of_slices(scenario, seed, monkeypatch):
+    monkeypatch.setattr(flow, "SLICE", 2)
+    scenario(seed).run()
 
 
 def test_others_get_the_runners_during_a_sweep():

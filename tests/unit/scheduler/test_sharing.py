@@ -186,3 +186,12 @@ def test_what_is_in_use_cannot_be_deleted():
     assert [stage.ask(commands.DeleteCatalogEntry, *entry).status for entry in entries] == [409] * 3
     stage.succeed("a")
     assert [stage.ask(commands.DeleteCatalogEntry, *entry).status for entry in entries[::-1]] == [200] * 3
+
+
+def test_types_that_share_a_runner_take_turns():
+    stage = Stage(window=0)
+    stage.add_runner("pool", window=1, types=("early", "late"))
+    stage.submit(op("a", type="early", forEach=[0] * 5), op("b", type="late", forEach=[0] * 5))
+    for _ in range(6):
+        stage.succeed(*stage.running)
+    assert [task.type for _, task in stage.offered[1:]] == ["early", "late"] * 3

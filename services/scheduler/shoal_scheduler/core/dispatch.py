@@ -2,6 +2,7 @@
 
 from bisect import insort
 from collections import defaultdict
+from heapq import heapify, heappop, heappush
 
 from msgspec import Struct
 
@@ -30,10 +31,17 @@ class Runner(Struct, eq=False):
     """It handed an attempt back, and has not been heard from since."""
 
 
+class Served(Struct, frozen=True):
+    """The last operation that a type's queue gave to a runner."""
+
+    turn: int = 0
+    customer_id: str = ""
+
+
 class Dispatch(Part):
     def restore(self) -> None:
         self._runners = self.context.table("runners", Runner)
-        self._last_customers = self.context.table("last-customers", str)
+        self._served = self.context.table("served", Served)
         self._queues: dict[str, Queue] = {}
         self._loads: dict[str, set[Operation]] = defaultdict(set)
         self._serving: dict[str, list[str]] = {}
@@ -111,16 +119,20 @@ class Dispatch(Part):
             self._note_room(runner, had_room)
 
     def offer_queued(self) -> None:
-        """Fill the room that this record has made."""
-        for operation_type in sorted(self._freed & self._queues.keys()):
-            queue, last = self._queues[operation_type], self._last_customers.get(operation_type) or ""
-            while queue.has_next and operation_type in self._with_room:
-                operation = queue.take(last, self.scheduler.next_number())
-                last = operation.agenda.customer_id
+        """Fill the room that this record has made. Types take turns, since they may share a runner."""
+        types = [(self._last_served(each).turn, each) for each in self._freed & self._queues.keys()]
+        heapify(types)
+        while types:
+            _, operation_type = heappop(types)
+            queue = self._queues[operation_type]
+            if queue.has_next and operation_type in self._with_room:
+                turn = self.scheduler.next_number()
+                operation = queue.take(self._last_served(operation_type).customer_id, turn)
+                self._served.put(operation_type, Served(turn, operation.agenda.customer_id))
                 self.book.save(operation.agenda.root)
                 self._offer(operation)
-            self._last_customers.put(operation_type, last)
-            if not queue:
+                heappush(types, (turn, operation_type))
+            elif not queue:
                 del self._queues[operation_type]
         self._freed.clear()
 
@@ -205,6 +217,9 @@ class Dispatch(Part):
         runner.is_suspect, late_ms = True, self.context.now_ms - runner.due_ms
         self._expect(runner, self.context.now_ms + min(SILENCE_GRACE_MS + late_ms, LONGEST_GRACE_MS))
         return self._runners.put(runner_id, runner)
+
+    def _last_served(self, operation_type: str) -> Served:
+        return self._served.get(operation_type) or Served()
 
     def _orphan(self, operation: Operation, runner: Runner) -> None:
         self.take_back(operation)
