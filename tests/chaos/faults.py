@@ -82,7 +82,10 @@ class Faults:
         with self._installation.in_hand(name) as process:
             _limit_files(process.pid, 0)
             time.sleep(3 + seconds)
-            _limit_files(process.pid, resource.RLIM_INFINITY)
+            if process.running:
+                _limit_files(process.pid, resource.RLIM_INFINITY)
+            else:
+                print(f"          {name} has died of it", flush=True)
 
 
 def _limit_files(pid, size):

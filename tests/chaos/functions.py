@@ -17,5 +17,5 @@ async def warm(payload):
 @worker.operation("scarce")
 async def scarce(payload):
     began = time.monotonic()
-    await asyncio.sleep(0.15)
+    await asyncio.sleep(0.1)
     return {"given": payload, "held": [began, time.monotonic()]}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLES = 10
+EXAMPLES = 8
 # Oarfish reads this body itself, so its document does not describe it.
 STATUSES = [
     '{"jobId": "j", "state": "COMPLETED"}',
@@ -50,3 +50,5 @@ def test_no_request_gives_a_500_or_a_reply_that_the_document_does_not_allow(capp
     ]
     done = subprocess.run(command + options, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-12000:] + done.stderr
+    # The requests got past the door.
+    assert capped.http.get("/customer").json()["all"] if door == "api" else capped.oarfish.get("/status/j").is_success

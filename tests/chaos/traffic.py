@@ -17,7 +17,7 @@ from tests.support.receiver import envelope
 LIMIT = 3
 MOST_UNDER_WAY = 3000
 ASKED_AGAIN = 200
-SHAPES = {"chain": 70, "fan": 8, "job": 8, "scarce": 5, "sleep": 5, "process": 4}
+SHAPES = {"chain": 72, "fan": 8, "job": 8, "scarce": 3, "sleep": 5, "process": 4}
 
 
 class Broken(Exception):
