@@ -3,11 +3,12 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-EXAMPLES = 8
+EXAMPLES = {"api": 8, "oarfish": 50}
 # Oarfish reads this body itself, so its document does not describe it.
 STATUSES = [
     '{"jobId": "j", "state": "COMPLETED"}',
@@ -19,6 +20,7 @@ ENVELOPE = {
     "type": "object",
     "required": ["Type", "Message"],
     "properties": {"Type": {"const": "Notification"}, "Message": {"anyOf": [{"enum": STATUSES}, {"type": "string"}]}},
+    "examples": [{"Type": "Notification", "Message": status} for status in STATUSES],
 }
 
 
@@ -43,12 +45,14 @@ def test_no_request_gives_a_500_or_a_reply_that_the_document_does_not_allow(capp
         f"--header=Authorization: Bearer {capped.token}",
         "--checks=not_a_server_error,response_schema_conformance",
         "--phases=examples,fuzzing",
-        f"--max-examples={EXAMPLES}",
+        f"--max-examples={EXAMPLES[door]}",
         "--generation-deterministic",
         "--suppress-health-check=all",
         "--request-timeout=120",
+        "--report-har-path=calls.har",
     ]
     done = subprocess.run(command + options, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-12000:] + done.stderr
-    # The requests got past the door.
-    assert capped.http.get("/customer").json()["all"] if door == "api" else capped.oarfish.get("/status/j").is_success
+    calls = json.loads((tmp_path / "calls.har").read_text())["log"]["entries"]
+    statuses = Counter(call["response"]["status"] // 100 for call in calls if call["request"]["method"] == "POST")
+    assert statuses[2], "no request got as far as a change"
