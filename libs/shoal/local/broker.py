@@ -21,11 +21,8 @@ from shoal.local.ports import LOOPBACK
 _JAVA_OPTIONS = (
     "-XX:+UseSerialGC",
     "-XX:-UsePerfData",
-    # The optimising compiler waits for real load, instead of competing with the start and the idle hours.
-    "-XX:Tier4InvocationThreshold=40000",
-    "-XX:Tier4MinInvocationThreshold=5000",
-    "-XX:Tier4CompileThreshold=120000",
-    "-XX:Tier4BackEdgeThreshold=300000",
+    # On a small machine the optimising compiler takes more CPU, for minutes, than its code gives back.
+    "-XX:TieredStopAtLevel=1",
     "-Djava.awt.headless=true",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
@@ -51,6 +48,8 @@ _SETTINGS = {
     # After a crash the broker waits out its own old session.
     "broker.session.timeout.ms": 2000,
     "broker.heartbeat.interval.ms": 500,
+    "num.network.threads": 1,
+    "num.io.threads": 2,
     "metadata.max.idle.interval.ms": 0,
     "log.cleaner.dedupe.buffer.size": 16 << 20,
 }

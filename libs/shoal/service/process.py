@@ -1,6 +1,7 @@
 """The life of a service process."""
 
 import asyncio
+import faulthandler
 import gc
 import logging
 import os
@@ -91,6 +92,7 @@ class Service:
 def serve(name: str, main: Callable[[Service], Awaitable[None]], config: Config) -> NoReturn:
     """Run a service until SIGTERM or SIGINT. Exits with 2 if the operator has something to change."""
     set_up_logging(name, config.telemetry.log_level)
+    faulthandler.enable()  # a crash in a native library would otherwise leave no word
     running: list[Service] = []
 
     def is_alive() -> bool:
