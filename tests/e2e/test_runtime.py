@@ -16,7 +16,7 @@ from shoal.kafka.cluster import Cluster
 from shoal.kafka.codec import codec_for
 from shoal.kafka.feed import FeedReader
 from shoal.kafka.host import Host
-from shoal.kafka.log import KafkaLog
+from shoal.kafka.log import KafkaLog, Outputs
 from shoal.kafka.marks import advance
 from shoal.kafka.outbox import Outbox
 from shoal.kafka.owner import Output
@@ -125,7 +125,7 @@ def test_poison_is_parked_and_the_partition_moves_on(cluster, start):
 def test_a_fenced_owner_cannot_checkpoint_and_rejoins(cluster, start, monkeypatch, caplog):
     monkeypatch.setattr(host_module, "QUIET_CHECKPOINT_MS", 100)
     start()
-    usurper = KafkaLog(cluster, Tally, 0, cluster.producer())
+    usurper = KafkaLog(cluster, Tally, 0, Outputs(cluster))
     write_messages(cluster, COMMANDS, order("a"))
     eventually(lambda: "rejoining the group" in caplog.text)
     eventually(lambda: counts(read_messages(cluster, AGENDAS.view)) == [("a", 1)])

@@ -16,7 +16,7 @@ from confluent_kafka import Message as KafkaRecord
 from shoal.config import Config
 from shoal.core import Core
 from shoal.kafka.cluster import Cluster, fetch_wait_ms, take, tolerate, until_kafka_answers
-from shoal.kafka.log import KafkaLog
+from shoal.kafka.log import KafkaLog, Outputs
 from shoal.kafka.owner import Owner, Record, Rewind
 from shoal.kafka.store import Store
 from shoal.messages.base import Message
@@ -101,7 +101,7 @@ class Host:
     def _take_part(self, stop: threading.Event) -> None:
         name = self._core_type.NAME
         static = {"group_instance_id": f"{name}-{self._config.instance}"} if self._config.instance else {}
-        self._outputs = self._cluster.producer(delivery_report_only_error=True)
+        self._outputs = Outputs(self._cluster)
         consumer = self._cluster.consumer(
             group_id=f"{self._cluster.config.prefix}.{name}",
             group_protocol="classic",  # the newer protocol allows no session shorter than 45 seconds
@@ -116,13 +116,13 @@ class Host:
             wait_ms = 0
             while not stop.is_set():
                 self._read(consumer, take(consumer, wait_ms / 1000))
-                self._outputs.poll(0)
                 wait_ms = min([LONGEST_POLL_MS, *(self._tend(held) for held in self._held.values())])
+                wait_ms = min(wait_ms, self._outputs.write(_local_ms()) or wait_ms)
             self._hand_over(list(self._held))
         finally:
             self._joined = False
             self._drop(list(self._held))
-            self._outputs.purge()
+            self._outputs.discard()
             consumer.close()
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
@@ -199,7 +199,7 @@ class Host:
         self._drop([place.partition for place in partitions if place.partition in self._held])
 
     def _hand_over(self, partitions: list[int]) -> None:
-        if partitions and self._outputs.flush(2) == 0:  # with the broker away, the next owner replays instead
+        if partitions and self._outputs.flush(2):  # with the broker away, the next owner replays instead
             for partition in partitions:
                 owner = self._held[partition].owner
                 owner.finish_checkpoint(wait=True)

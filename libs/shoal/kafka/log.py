@@ -11,13 +11,57 @@ from shoal.core import Core
 from shoal.kafka.cluster import Cluster, until_kafka_answers
 from shoal.kafka.owner import Output, stored_row
 from shoal.kafka.store import Store
-from shoal.messages.topics import TOMBSTONE_LIFE_MS
+from shoal.messages.topics import TOMBSTONE_LIFE_MS, Topic
 
 Delivered = Callable[[KafkaError | None, KafkaRecord], None]
 
 
+PATIENCE_MS = 10
+
+
+class Outputs:
+    """The plain producer that a host's owners share. A broker's cost is by the request, so it writes in bursts."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._producer = cluster, cluster.producer(linger_ms=100)
+        self._held: dict[Topic, list[Output]] = {}
+        self._held_since_ms: int | None = None
+
+    def send(self, output: Output) -> None:
+        self._held.setdefault(output.topic, []).append(output)
+        if not output.can_wait:
+            self._release(output.topic)
+
+    def write(self, local_ms: int) -> int | None:
+        """Write what cannot wait longer. Gives the time until the rest must go."""
+        if not self._held:
+            self._held_since_ms = None
+        elif self._held_since_ms is None:
+            self._held_since_ms = local_ms
+        elif local_ms >= self._held_since_ms + PATIENCE_MS:
+            self.flush(0.1)
+        # Waiting here for the broker lets the next batch of input gather.
+        self._producer.flush(0.1)
+        return None if self._held_since_ms is None else self._held_since_ms + PATIENCE_MS - local_ms
+
+    def flush(self, timeout_seconds: float) -> bool:
+        """Says whether the broker has everything."""
+        for topic in list(self._held):
+            self._release(topic)
+        self._held_since_ms = None
+        return self._producer.flush(timeout_seconds) == 0
+
+    def discard(self) -> None:
+        self._held.clear()
+        self._producer.purge()
+
+    def _release(self, topic: Topic) -> None:
+        for output in self._held.pop(topic):
+            _produce(self._cluster, self._producer, output, _insist)
+
+
 class KafkaLog:
-    def __init__(self, cluster: Cluster, core_type: type[Core], partition: int, outputs: Producer) -> None:
+    def __init__(self, cluster: Cluster, core_type: type[Core], partition: int, outputs: Outputs) -> None:
         """Fences the partition's earlier owner, so it is made only on assignment, and before restoring."""
         self._cluster, self._state, self._partition, self._outputs = cluster, core_type.STATE, partition, outputs
         self._transactions = cluster.producer(
@@ -46,10 +90,10 @@ class KafkaLog:
             raise
 
     def send(self, output: Output) -> None:
-        self._produce(self._outputs, output, _insist)
+        self._outputs.send(output)
 
     def flush(self) -> bool:
-        return self._outputs.flush(0.5) == 0
+        return self._outputs.flush(0.5)
 
     def commit(self, outputs: Iterable[Output]) -> Future[int]:
         return self._committer.submit(self._commit, outputs)
@@ -59,21 +103,22 @@ class KafkaLog:
         *others, last = outputs
         producer.begin_transaction()
         for output in others:
-            self._produce(producer, output, None)
-        self._produce(producer, last, lambda _, record: offsets.append(record.offset()))
+            _produce(self._cluster, producer, output, None)
+        _produce(self._cluster, producer, last, lambda _, record: offsets.append(record.offset()))
         until_kafka_answers(producer.commit_transaction)(5)
         return offsets[0] or 0
 
-    def _produce(self, producer: Producer, output: Output, delivered: Delivered | None) -> None:
-        topic, key = self._cluster.name(output.topic), output.key or None
-        while True:
-            try:
-                return producer.produce(topic, output.value, key, output.partition, on_delivery=delivered)
-            except BufferError:
-                producer.poll(0.1)
-
     def close(self) -> None:
         self._committer.shutdown(wait=False)
+
+
+def _produce(cluster: Cluster, producer: Producer, output: Output, delivered: Delivered | None) -> None:
+    topic, key = cluster.name(output.topic), output.key or None
+    while True:
+        try:
+            return producer.produce(topic, output.value, key, output.partition, on_delivery=delivered)
+        except BufferError:
+            producer.poll(0.1)
 
 
 def _insist(error: KafkaError | None, _: KafkaRecord) -> None:

@@ -19,6 +19,7 @@ from shoal.telemetry.metrics import gauge
 logger = logging.getLogger(__name__)
 
 BACKLOG_BYTES = 128 << 20
+LINGER_SECONDS = 0.002
 
 
 class KafkaUnavailable(Exception):
@@ -52,8 +53,10 @@ class Outbox:
         """It arrives, in order, unless this process dies first."""
         batch = self._batches.get((topic, partition))
         if batch is None:
-            if not self._batches:
+            if not self._batches and self._sent_bytes == self._confirmed_bytes:
                 self._loop.call_soon(self._write)
+            elif not self._batches:  # the broker is busy with the last write, so let this one fill
+                self._loop.call_later(LINGER_SECONDS, self._write)
             batch = self._batches[topic, partition] = ([], [])
         batch[0].append(message)
 

@@ -42,6 +42,7 @@ class Output(NamedTuple):
     partition: int
     key: str
     value: bytes | None
+    can_wait: bool = False
 
 
 class Log(Protocol):
@@ -218,7 +219,7 @@ class Owner:
                 value = self._codecs(topic).encode(run, self._stamp(self.context.offset, len(outputs)))
                 if len(value) > LARGEST_BYTES:
                     raise ValueError(f"an output of {len(value)} bytes would not fit {topic.name}")
-                outputs.append(Output(topic, partition, key, value))
+                outputs.append(Output(topic, partition, key, value, topic.patient.issuperset(map(type, run))))
         self.context.outputs.clear()
         return outputs
 

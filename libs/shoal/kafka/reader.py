@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
+from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka import Message as KafkaRecord
 from confluent_kafka.admin import OffsetSpec
 
 from shoal.kafka.cluster import Cluster, fetch_wait_ms, take, tolerate, until_kafka_answers
 from shoal.kafka.codec import Undecodable
 from shoal.kafka.marks import Marks, advance
+from shoal.kafka.offsets import Offsets
 from shoal.kafka.outbox import KafkaUnavailable
 from shoal.messages.topics import Topic
 
@@ -36,7 +37,7 @@ class Cursor:
 class Reader:
     def __init__(self, cluster: Cluster, topic: Topic, handle: Handler) -> None:
         self._cluster, self._topic, self._handle = cluster, topic, handle
-        self._admin = cluster.admin()
+        self._known = Offsets(cluster.admin())
         self._moved = asyncio.Event()
         self._asking: asyncio.Task[dict[int, int]] | None = None
         self._ask_lock = asyncio.Lock()
@@ -132,13 +133,4 @@ class Reader:
             return ends
 
     async def _offsets(self, where: OffsetSpec) -> dict[int, int]:
-        name = self._cluster.name(self._topic)
-        wanted = {TopicPartition(name, partition): where for partition in self._cluster.partitions_of(self._topic)}
-        answers = self._admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=5)
-        try:
-            found = await asyncio.gather(*map(asyncio.wrap_future, answers.values()))
-        except KafkaException:
-            # An admin client goes on quoting a leader's old epoch until it is made to ask again.
-            await asyncio.to_thread(self._admin.list_topics, name, 5)
-            raise
-        return {place.partition: answer.offset for place, answer in zip(answers, found, strict=True)}
+        return await self._known.at(self._cluster.name(self._topic), self._cluster.partitions_of(self._topic), where)

@@ -95,7 +95,7 @@ class Broker:
             for path in draft.rglob("*"):
                 _sync(path)
             draft.rename(logs)
-        return [*java, f"-Xmx{self.heap_megabytes}m", "-Xms64m", "kafka.Kafka", str(file)]
+        return [*java, f"-Xmx{self.heap_megabytes}m", "-Xms160m", "-Xmn96m", "kafka.Kafka", str(file)]
 
     def _blank_folder(self) -> Path:
         if not (blank := cache_folder() / "blank").exists():

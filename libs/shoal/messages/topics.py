@@ -1,5 +1,6 @@
 """The one table of topics. Topic creation, the schemas and the docs all come from it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -41,6 +42,8 @@ class Topic:
     retention: dict[str, str] = field(default_factory=lambda: _kept(7))
     partitioned: bool = True
     holds_secrets: bool = False
+    patient: frozenset[type[Message]] = frozenset()
+    """Messages that nobody is waiting on, so they may be held a moment to share a write."""
 
     @property
     def settings(self) -> dict[str, str]:
@@ -64,11 +67,18 @@ def _state(service: str) -> Topic:
     return Topic(f"{service}.state", "State", purpose, "table and row", (base.StateRow,), _COMPACTED, True, True)
 
 
-def _feed(prefix: str, schema: str, purpose: str, messages: tuple[type[Message], ...], secrets: bool = False) -> Feed:
+def _feed(
+    prefix: str,
+    schema: str,
+    purpose: str,
+    messages: tuple[type[Message], ...],
+    secrets: bool = False,
+    patient: Iterable[type[Message]] = (),
+) -> Feed:
     messages = (*messages, base.ViewPosition)
     latest = f"The latest of `{prefix}events`, for readers that start late"
     return Feed(
-        Topic(f"{prefix}events", schema, purpose, "none", messages, holds_secrets=secrets),
+        Topic(f"{prefix}events", schema, purpose, "none", messages, holds_secrets=secrets, patient=frozenset(patient)),
         Topic(f"{prefix}view", schema, latest, "table and row", messages, _COMPACTED, holds_secrets=secrets),
     )
 
@@ -119,6 +129,7 @@ AGENDAS = _feed(
         events.LimitChanged,
         events.UsageCounted,
     ),
+    patient=[events.OperationChanged],
 )
 CATALOG = _feed(
     "catalog.",
@@ -159,7 +170,13 @@ LAYOUT = Topic(
 
 OARFISH_COMMANDS = _inbox("oarfish.commands", "OarfishCommands", "Oarfish's inbox", "job id", oarfish.COMMANDS)
 OARFISH_STATE = _state("oarfish")
-OARFISH = _feed("oarfish.", "OarfishEvents", "Deliveries and their tries", oarfish.EVENTS)
+OARFISH = _feed(
+    "oarfish.",
+    "OarfishEvents",
+    "Deliveries and their tries",
+    oarfish.EVENTS,
+    patient=set(oarfish.EVENTS) - {base.Answer},
+)
 OARFISH_ANSWERS = Topic(
     "oarfish.answers", "OarfishAnswers", "Answers to oarfish's own routes", "none", (base.Answer,), _kept(1), False
 )

@@ -5,7 +5,6 @@ import logging
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
@@ -15,6 +14,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixe
 
 from shoal.config.hatchery import HatcheryConfig
 from shoal.kafka.cluster import Cluster, take
+from shoal.kafka.offsets import Offsets
 from shoal.kafka.outbox import KafkaUnavailable
 from shoal.messages.topics import LAYOUT, STREAM
 from shoal.stubs.scynet_pb2 import DataMessage
@@ -41,6 +41,7 @@ class Broker:
         self._readers, self._of_thread = ThreadPoolExecutor(READERS, "stream reader"), threading.local()
         # Clients are made when first needed, so that a hatchery without streams starts fast and stays idle.
         self._admin = cache(cluster.admin)
+        self._offsets = cache(lambda: Offsets(self._admin(), PATIENCE_SECONDS))
         self.producer = cache(
             lambda: cluster.producer(
                 enable_gapless_guarantee=False,  # a failed publish is its caller's to repeat
@@ -81,15 +82,10 @@ class Broker:
     @retry(retry=retry_if_exception_type(KafkaUnavailable), wait=wait_fixed(0.05), stop=_PATIENCE, reraise=True)
     async def offsets(self, topic: str, partitions: int, where: OffsetSpec) -> list[int]:
         """-1 for a partition that has nothing as late as a given time."""
-        wanted = {TopicPartition(topic, partition): where for partition in range(partitions)}
-        answers = self._admin().list_offsets(wanted, request_timeout=PATIENCE_SECONDS)
         try:
-            found = await asyncio.gather(*map(asyncio.wrap_future, answers.values()))
+            offsets = await self._offsets().at(topic, range(partitions), where)
         except KafkaException:
-            with suppress(KafkaException):  # or it would go on quoting a leader's old epoch
-                await asyncio.to_thread(self._admin().list_topics, topic, PATIENCE_SECONDS)
             raise KafkaUnavailable from None
-        offsets = {place.partition: answer.offset for place, answer in zip(answers, found, strict=True)}
         return [offsets[partition] for partition in range(partitions)]
 
     async def read(self, topic: str, partition: int, start: int, end: int, most_bytes: int) -> tuple[list[Entry], int]:
