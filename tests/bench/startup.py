@@ -37,7 +37,7 @@ def main():
 
 
 def measure_idling(up):
-    time.sleep(sized(5, 1))  # the JVM is still compiling
+    time.sleep(sized(30, 1))  # until then the JVM is still compiling
     seconds, supervisor = sized(15, 3), psutil.Process(up.supervisor.pid)
     with Usage({"supervisor": supervisor.pid, **up.connection["pids"]}) as usage:
         time.sleep(seconds)

@@ -108,7 +108,7 @@ class Host:
             partition_assignment_strategy="cooperative-sticky",
             session_timeout_ms=self._cluster.config.session_timeout_seconds * 1000,
             heartbeat_interval_ms=2000,
-            fetch_wait_max_ms=fetch_wait_ms(self._cluster.partitions, 1500),
+            fetch_wait_max_ms=fetch_wait_ms(self._cluster.partitions, 3000),
             **static,
         )
         try:

@@ -175,6 +175,8 @@ class Runners:
             )
             self._heard = sent
             await asyncio.sleep(HEARTBEAT_MS / 1000)
+            if not self._count_active():  # nothing is at stake, and each beat costs an idle broker a write
+                await asyncio.sleep(HEARTBEAT_MS / 1000)
 
     async def _stop_when_cut_off(self) -> None:
         """The scheduler will soon hand these attempts' slots to others, so they must not go on."""

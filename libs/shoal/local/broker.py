@@ -46,8 +46,9 @@ _SETTINGS = {
     # With no replica, only fsync keeps an acknowledged write through a power cut.
     "log.flush.interval.messages": 1,
     # After a crash the broker waits out its own old session.
-    "broker.session.timeout.ms": 2000,
-    "broker.heartbeat.interval.ms": 500,
+    "broker.session.timeout.ms": 3000,
+    "broker.heartbeat.interval.ms": 1200,
+    "group.coordinator.threads": 1,
     "num.network.threads": 1,
     "num.io.threads": 2,
     "metadata.max.idle.interval.ms": 0,

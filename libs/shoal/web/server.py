@@ -17,6 +17,17 @@ DRAIN_SECONDS = 5
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.leaving = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second, to renew the Date header once."""
+        while not self.leaving.is_set():
+            await self.on_tick(0)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.leaving.wait(), 1)
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Signals are the service's."""
@@ -55,7 +66,7 @@ async def serve_http(service: Service, app: ASGIApp, port: int) -> AsyncIterator
 
     service.spawn(run())
     yield
-    server.should_exit = True
+    server.leaving.set()
     with suppress(TimeoutError):
         await asyncio.wait_for(stopped.wait(), DRAIN_SECONDS)
     # Left to uvicorn, a request that still waits would be answered 500. A cut connection says "unknown".
