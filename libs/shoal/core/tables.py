@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from msgspec import msgpack
@@ -33,7 +34,8 @@ class Change(NamedTuple):
     """None deletes the row."""
     expires_ms: int
     view_topic: Topic | None
-    view: Sequence[Message]
+    view: Callable[[], Sequence[Message]]
+    """Another thread may call it."""
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,18 @@ class View(Generic[Row]):
 
     feed: Feed
     events_of: Callable[[Row], Sequence[Message]]
+    is_of_final_rows: bool = False
+    """They never change in place, so their events can be made later, off the core's thread."""
+
+    def promise(self, row: Row) -> Callable[[], Sequence[Message]]:
+        return partial(self.events_of, row) if self.is_of_final_rows else partial(tuple, self.events_of(row))
 
 
 def _change(table: str, key: str, row: Row | None, expires_ms: int, view: View[Row] | None) -> Change:
     topic = view.feed.view if view else None
     if row is None:
-        return Change(table, key, None, 0, topic, ())
-    return Change(table, key, _encode(row), expires_ms, topic, view.events_of(row) if view else ())
+        return Change(table, key, None, 0, topic, tuple)
+    return Change(table, key, _encode(row), expires_ms, topic, view.promise(row) if view else tuple)
 
 
 class Table(Generic[Row]):

@@ -185,12 +185,13 @@ class Host:
                 held.replays_until, effects = None, owner.core.unfinished_effects()
         if effects and self._effects:
             self._effects.perform(owner.partition, effects)
-        owner.finish_checkpoint()
+        has_more = owner.finish_checkpoint()
         interval_ms = CHECKPOINT_MS if owner.unsaved_records >= QUIET_RECORDS else QUIET_CHECKPOINT_MS
         if owner.unsaved_records and local_ms - held.saved_ms >= interval_ms:
             owner.checkpoint()
             held.saved_ms = _local_ms()
-        return owner.tick_if_due(local_ms)
+        wait_ms = owner.tick_if_due(local_ms)
+        return 0 if has_more else wait_ms
 
     def _revoked(self, _: Consumer, partitions: list[TopicPartition]) -> None:
         self._hand_over([place.partition for place in partitions if place.partition in self._held])

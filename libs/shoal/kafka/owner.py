@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 POSITION = "position"
 TIMERS_FOR_ONE_TICK = 500
 TICK_AGAIN_MS = 1000
+ROWS_AT_A_TIME = 500
 LARGEST_BYTES = MAXIMUM_RECORD_BYTES - (1 << 16)
 _LAST_INDEX = 1 << 31
 
@@ -258,7 +259,7 @@ class Owner:
 
     def _begin_commit(self) -> None:
         changes = self.context.take_changes()
-        changes.append(Change(POSITION, "", msgspec.msgpack.encode(self._position), 0, None, ()))
+        changes.append(Change(POSITION, "", msgspec.msgpack.encode(self._position), 0, None, tuple))
         reached = ViewPosition(self._stamp(self._position.next_offset - 1, _LAST_INDEX), self._position.now_ms)
         # Encoding is left to the log's thread, so the core does not wait for it.
         outputs = chain(self._view_outputs(changes, reached), self._state_outputs(changes))
@@ -266,8 +267,9 @@ class Owner:
         self.unsaved_records = 0
 
     def _view_outputs(self, changes: list[Change], reached: ViewPosition) -> Iterator[Output]:
-        for table, key, _, _, topic, events in changes:
+        for table, key, _, _, topic, view in changes:
             if topic:
+                events = view()
                 yield Output(
                     topic, self.partition, f"{table}/{key}", self._codecs(topic).encode(events) if events else None
                 )
@@ -280,13 +282,21 @@ class Owner:
         for table, key, value, expires_ms, _, _ in changes:
             yield Output(topic, self.partition, f"{table}/{key}", value and encode([StateRow(value, expires_ms)]))
 
-    def finish_checkpoint(self, wait: bool = False) -> None:
+    def finish_checkpoint(self, wait: bool = False) -> bool:
+        """Without `wait`, a few rows at a time, so that the inbox is not kept waiting. Says whether more are ready."""
         if self._committing is None or not (wait or self._committing[0].done()):
-            return
-        (commit, changes), self._committing = self._committing, None
-        self._store.apply((change[:4] for change in changes), commit.result() + 1, self._position.now_ms)
+            return False
+        commit, changes = self._committing
+        reached = commit.result() + 1, self._position.now_ms
+        if not wait and len(changes) > ROWS_AT_A_TIME:
+            # The store keeps its old position, so after a crash it reads these rows again.
+            self._store.apply([changes.pop()[:4] for _ in range(ROWS_AT_A_TIME)], *self._store.position())
+            return True
+        self._committing = None
+        self._store.apply((change[:4] for change in changes), *reached)
         for archive in self.context.archives:
             archive.committed()
+        return False
 
 
 def stored_row(codec: Codec, key: bytes, value: bytes | None) -> StoredRow:

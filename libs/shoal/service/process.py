@@ -68,7 +68,9 @@ class Service:
         self._has_started = True
         # What start-up built lasts, and messages die young: the collector has little to find.
         gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
+        gc.set_threshold(10_000, 4, 50)
+        # A thread that serves requests lets go of the interpreter often, and must not wait long behind a busy one.
+        sys.setswitchinterval(0.001)
         self.spawn(self._report_status())
 
     async def close(self) -> None:

@@ -4,7 +4,7 @@ import math
 
 HORIZON_SECONDS = 0.05
 MEMORY_SECONDS = 0.25
-MOST_AHEAD = 2048
+MOST_AHEAD = 256
 
 
 class Credit:

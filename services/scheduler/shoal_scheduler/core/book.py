@@ -40,8 +40,8 @@ class Book:
         self.live = context.table("agendas", Agenda, View(AGENDAS, lambda agenda: [agenda_changed(agenda)]))
         self._definitions = context.table("definitions", Definition, View(AGENDAS, lambda row: [row.accepted]))
         self._operations = context.table("operations", Operation, View(AGENDAS, lambda row: [operation_changed(row)]))
-        self._closed = context.archive("closed", Closed, View(AGENDAS, _closed_events), self.forget)
-        self._pages = context.archive("pages", list[Operation], View(AGENDAS, _page_events))
+        self._closed = context.archive("closed", Closed, View(AGENDAS, _closed_events, True), self.forget)
+        self._pages = context.archive("pages", list[Operation], View(AGENDAS, _page_events, True))
         self._untold: dict[Operation, None] = {}
         self._untold_agendas: dict[Agenda, None] = {}
         self._by_key: dict[str, Agenda] = {}

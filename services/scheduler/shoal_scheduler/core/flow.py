@@ -13,7 +13,7 @@ from shoal_scheduler.core.part import Part
 from shoal_scheduler.core.resolving import NoOutput, Resolver, shown_output_of
 from shoal_scheduler.core.telling import LONGEST_SHOWN_INPUT
 
-SLICE = 250
+SLICE = 100
 """How many operations one step may start or sweep. Other agendas get a turn before the next slice."""
 BYTES_LIKE_AN_OPERATION = 4096
 """Resolving this much counts against a slice as one more operation."""
