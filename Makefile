@@ -39,7 +39,7 @@ lint: install ## Check style, types and imports
 	$(BIN)/lint-imports
 
 format: install ## Format the code
-	$(BIN)/ruff check --fix --quiet .
+	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
 
 generate: install ## Write the schemas, stubs and tables that come from the code

@@ -58,6 +58,25 @@ def test_the_tutorials_commands_print_what_it_says(system):
         assert done.returncode == ("error:" in expected), command
 
 
+def test_the_readmes_commands(system):
+    readme = (ROOT / "README.md").read_text()
+    commands = [
+        line.split("#")[0].split()
+        for block in re.findall(r"```sh\n(.*?)```", readme, re.DOTALL)
+        for line in block.splitlines()
+    ]
+    targets = [command[1] for command in commands if command[0] == "make"]
+    assert targets[:2] == ["demo", "test"]
+    subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+    up, *others = (command[1:] for command in commands if command[0] == "shoal")
+    assert (ROOT / up[-1]).read_text() == SAVED["shoal.toml"]  # which `system` is running
+    assert SAVED["agenda.yaml"] in readme
+    printed = [
+        subprocess.check_output([*SHOAL, *each], cwd=ROOT, env=system.cli_environment, text=True) for each in others
+    ]
+    assert json.loads(printed[-1]) == ["HELLO", "FROM", "SHOAL"]
+
+
 def test_the_python_page_runs(system):
     programs = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     assert programs

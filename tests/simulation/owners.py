@@ -30,7 +30,9 @@ class Owners:
             try:
                 for action in self._actions(replica):
                     action()
-                    if chance.random() < crash_chance and replica in self.current:
+                    # The moment after a commit is the most telling, since nothing before it will be repeated.
+                    odds = crash_chance * (10 if action == getattr(replica.log.commit_under_way, "settle", None) else 1)
+                    if chance.random() < odds and replica in self.current:
                         self.crash(replica)
                         break
             except Fenced:
@@ -42,7 +44,7 @@ class Owners:
         yield replica.tick_if_due
         if chance.random() < (0.01 if log.is_fenced else 0.2):
             yield replica.owner.checkpoint
-        if log.commit_under_way and chance.random() < 0.7:
+        if log.commit_under_way and not log.commit_under_way.done() and chance.random() < 0.7:
             yield log.commit_under_way.settle
         if chance.random() < 0.5:
             yield replica.owner.finish_checkpoint

@@ -286,13 +286,13 @@ class Owner:
         """Without `wait`, a few rows at a time, so that the inbox is not kept waiting. Says whether more are ready."""
         if self._committing is None or not (wait or self._committing[0].done()):
             return False
-        commit, changes = self._committing
+        (commit, changes), self._committing = self._committing, None
         reached = commit.result() + 1, self._position.now_ms
         if not wait and len(changes) > ROWS_AT_A_TIME:
             # The store keeps its old position, so after a crash it reads these rows again.
             self._store.apply([changes.pop()[:4] for _ in range(ROWS_AT_A_TIME)], *self._store.position())
+            self._committing = commit, changes
             return True
-        self._committing = None
         self._store.apply((change[:4] for change in changes), *reached)
         for archive in self.context.archives:
             archive.committed()

@@ -200,3 +200,10 @@ def test_a_list_is_the_same_after_a_restore_under_a_lower_limit():
     stage.send(Configure(dump(Settings(Limits(payload_bytes=50)))))
     stage.succeed("each[0]")
     assert stage.running == {"each[1]"}
+
+
+def test_a_large_agenda_is_archived_in_slices_that_survive_a_restore(monkeypatch):
+    monkeypatch.setattr("shoal_scheduler.core.book.PACKED_AT_A_TIME", 2)
+    monkeypatch.setattr("shoal.kafka.owner.ROWS_AT_A_TIME", 3)
+    for seed in range(8):
+        Pipelines(seed).run()

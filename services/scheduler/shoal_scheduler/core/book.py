@@ -20,18 +20,18 @@ from shoal.messages.topics import AGENDAS, WORKSPACES
 from shoal_scheduler.core.model import ROOT, Agenda, Definition, Operation, agenda_key
 from shoal_scheduler.core.telling import agenda_changed, operation_changed
 
+PACKED_AT_A_TIME = 1000
 PAGE_BYTES = 1 << 19
 _ALREADY_CHECKED = Limits(payload_bytes=1 << 40, operations=1 << 40)
 """What was accepted under one setting must still be read under another."""
 
 
 class Closed(Struct, array_like=True):
-    """An agenda that is not running, with the first page of its operations."""
+    """An agenda that is not running, with the last page of its operations."""
 
     agenda: Agenda
     definition: Definition
     operations: list[Operation]
-    further_pages: int
 
 
 class Book:
@@ -49,7 +49,7 @@ class Book:
         for operation in self._operations.values():
             rows[operation.progress_id].append(operation)
         for agenda in self.live.values():
-            assemble(agenda, self._definitions[agenda.progress_id], rows[agenda.progress_id])
+            assemble(agenda, self._definitions[agenda.progress_id], [*self._packed(agenda), *rows[agenda.progress_id]])
             self._by_key[agenda_key(agenda.customer_id, agenda.id)] = agenda
 
     def find(self, key: str) -> Agenda | Closed | None:
@@ -64,7 +64,7 @@ class Book:
         """For a change that is not worth an event."""
         if operation.number == ROOT:
             self.live.put(operation.progress_id, operation.agenda)
-        else:
+        elif not operation.agenda.packed:
             self._operations.put(operation.key, operation)
 
     def changed(self, operation: Operation) -> None:
@@ -97,19 +97,25 @@ class Book:
             self._untold.clear()
             self._untold_agendas.clear()
 
+    def pack_some(self, agenda: Agenda) -> bool:
+        """Of an agenda with nothing left to run. Says False when the rest is small enough to close in one step."""
+        if agenda.next_number - agenda.packed <= PACKED_AT_A_TIME:
+            return False
+        self._add_pages(agenda, _paged(self._take(agenda, agenda.packed + PACKED_AT_A_TIME)))
+        self.save(agenda.root)
+        return True
+
     def close(self, agenda: Agenda, expires_ms: int) -> Closed:
         """Move it to the archive. Only its stored fields can be read after this."""
         self.tell_changes()
         key = agenda_key(agenda.customer_id, agenda.id)
-        first, *further = _paged(agenda.operations.values())
-        for number, page in enumerate(further):
-            self._pages.put(f"{agenda.progress_id}/{number}", page)
-        self._closed.put(key, closed := Closed(agenda, agenda.definition, first, len(further)), expires_ms)
+        *earlier, last = _paged(self._take(agenda, agenda.next_number))
+        self._add_pages(agenda, earlier)
+        self._closed.put(key, closed := Closed(agenda, agenda.definition, last), expires_ms)
         del self._by_key[key]
         self.live.delete(agenda.progress_id)
         self._definitions.delete(agenda.progress_id)
         for operation in agenda.operations.values():
-            self._operations.delete(operation.key)
             operation.__dict__.clear()  # leaves no cycles for the collector to find
         agenda.root.__dict__.clear()
         agenda.__dict__.clear()
@@ -119,8 +125,8 @@ class Book:
         """A working copy. The book knows nothing of it until `reopen`."""
         agenda = copy(closed.agenda)
         agenda.root, agenda.tickets = copy(agenda.root), {}
-        pages = (self._pages.get(f"{agenda.progress_id}/{number}") or [] for number in range(closed.further_pages))
-        assemble(agenda, closed.definition, [copy(row) for page in (closed.operations, *pages) for row in page])
+        agenda.packed = agenda.pages = 0
+        assemble(agenda, closed.definition, [copy(row) for row in (*self._packed(closed.agenda), *closed.operations)])
         return agenda
 
     def reopen(self, closed: Closed, agenda: Agenda) -> None:
@@ -134,9 +140,25 @@ class Book:
         self.tell(AgendaDeleted(closed.agenda.progress_id))
         self._context.send(WORKSPACES, 0, WorkspaceReleased(closed.agenda.progress_id))
 
+    def _take(self, agenda: Agenda, below: int) -> list[Operation]:
+        taken = [each for number in range(agenda.packed, below) if (each := agenda.operations.get(number))]
+        agenda.packed = below
+        for operation in taken:
+            self._operations.delete(operation.key)
+        return taken
+
+    def _add_pages(self, agenda: Agenda, pages: Iterable[list[Operation]]) -> None:
+        for page in pages:
+            self._pages.put(f"{agenda.progress_id}/{agenda.pages}", page)
+            agenda.pages += 1
+
+    def _packed(self, agenda: Agenda) -> Iterator[Operation]:
+        for number in range(agenda.pages):
+            yield from self._pages.get(f"{agenda.progress_id}/{number}") or ()
+
     def _drop(self, closed: Closed) -> None:
         self._closed.delete(agenda_key(closed.agenda.customer_id, closed.agenda.id))
-        for number in range(closed.further_pages):
+        for number in range(closed.agenda.pages):
             self._pages.delete(f"{closed.agenda.progress_id}/{number}")
 
 

@@ -45,16 +45,21 @@ class Flow(Part):
     def advance(self, agenda: Agenda) -> None:
         """Do a slice of what there is to do, and end the agenda if nothing is left."""
         if not agenda.advance_ms and not self._do_slice(agenda):
-            agenda.advance_ms = self.context.now_ms
-            self.context.timers.set(("advance", agenda.progress_id), agenda.advance_ms)
-            self.book.save(agenda.root)
+            self._come_back_to(agenda)
         self.stirred.pop(agenda, None)
         if agenda.shelved != (bool(agenda.sweeping) or (agenda.state == "paused" and agenda.revisit_from >= 0)):
             self.scheduler.dispatch.shelve(agenda, not agenda.shelved)
-        if agenda.root.tally.open == 0:
+        if agenda.root.tally.open == 0 and self.book.pack_some(agenda):
+            self._come_back_to(agenda)
+        elif agenda.root.tally.open == 0:
             self.scheduler.agendas.end(agenda)
         elif agenda.root.lease and agenda.busy == 0 and not self._can_start(agenda):
             self.scheduler.leases.release(agenda.root)
+
+    def _come_back_to(self, agenda: Agenda) -> None:
+        agenda.advance_ms = self.context.now_ms
+        self.context.timers.set(("advance", agenda.progress_id), agenda.advance_ms)
+        self.book.save(agenda.root)
 
     def next_slice(self, agenda: Agenda) -> None:
         agenda.advance_ms = 0

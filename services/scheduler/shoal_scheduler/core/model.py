@@ -195,6 +195,9 @@ class Agenda(Struct, array_like=True, omit_defaults=True, dict=True, eq=False):
     """The first operation that `Sweeps.revisit` has yet to reach."""
     shelved: bool = False
     """Its queued operations are kept from runners, since a sweep may be about to take them back."""
+    packed: int = 0
+    """Once nothing is left to run: the operations below this number have moved to pages of the archive."""
+    pages: int = 0
 
     if TYPE_CHECKING:
         definition: "Definition" = DERIVED

@@ -217,11 +217,15 @@ def output_of(operation: Operation) -> Twins:
 
 def shown_output_of(scope: Operation, at_most: int) -> str:
     """A group's or forEach's output as text, without parsing its members'. Empty if it is too long."""
-    succeeded = (each for each in scope.members.values() if each.state == "succeeded")
-    texts = {each.place: each.shown_output_json or each.output_json for each in succeeded}
-    if not all(texts.values()) or sum(map(size_bytes, texts.values())) > at_most:
+    members = scope.members.values()
+    texts = {each.place: each.shown_output_json or each.output_json for each in members if each.state == "succeeded"}
+    if not all(texts.values()) or sum(map(len, texts.values())) > at_most:
         return ""
-    return dump(_gathered(scope, {place: Raw(text) for place, text in texts.items()}))
+    if scope.is_for_each:
+        text = f"[{','.join([texts.get(index, 'null') for index in range(scope.items)])}]"
+    else:
+        text = dump({place: Raw(text) for place, text in texts.items()})
+    return text if size_bytes(text) <= at_most else ""
 
 
 def _gathered(scope: Operation, outputs: dict[str | int, Json]) -> Json:
