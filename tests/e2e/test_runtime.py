@@ -12,7 +12,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from shoal.config import Config, ConfigError
 from shoal.config.kafka import KafkaConfig
 from shoal.kafka import host as host_module
-from shoal.kafka.cluster import Cluster
+from shoal.kafka.cluster import Cluster, close_member
 from shoal.kafka.codec import codec_for
 from shoal.kafka.feed import FeedReader
 from shoal.kafka.host import Host
@@ -146,7 +146,7 @@ def test_a_static_member_that_is_fenced_joins_anew(cluster, start, caplog):
     )
     twin.subscribe([cluster.name(COMMANDS)])
     eventually(lambda: "rejoining the group" in caplog.text)
-    twin.close()
+    close_member(twin)
     write_messages(cluster, COMMANDS, order("a"))
     wait_for(cluster, ("a", 1))
 

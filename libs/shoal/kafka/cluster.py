@@ -299,6 +299,13 @@ def take(consumer: Consumer, timeout_seconds: float, at_most: int = 500) -> list
     return [] if first is None else [first, *consumer.consume(at_most - 1, 0)]
 
 
+def close_member(consumer: Consumer) -> None:
+    """A fenced member that is closed with a rebalance still unread hangs the whole process, so that is read first."""
+    with suppress(KafkaException):
+        consumer.consume(100_000, 0.1)
+    consumer.close()
+
+
 def fetch_wait_ms(partitions: int, longest_ms: int) -> int:
     """A record ends the wait at once, so a long one spares an idle broker at no cost in latency.
 

@@ -15,7 +15,7 @@ from confluent_kafka import Message as KafkaRecord
 
 from shoal.config import Config
 from shoal.core import Core
-from shoal.kafka.cluster import Cluster, fetch_wait_ms, take, tolerate, until_kafka_answers
+from shoal.kafka.cluster import Cluster, close_member, fetch_wait_ms, take, tolerate, until_kafka_answers
 from shoal.kafka.log import KafkaLog, Outputs
 from shoal.kafka.owner import Owner, Record, Rewind
 from shoal.kafka.store import Store
@@ -101,7 +101,7 @@ class Host:
     def _take_part(self, stop: threading.Event) -> None:
         name = self._core_type.NAME
         static = {"group_instance_id": f"{name}-{self._config.instance}"} if self._config.instance else {}
-        self._outputs = Outputs(self._cluster)
+        self._outputs, self._is_leaving = Outputs(self._cluster), False
         consumer = self._cluster.consumer(
             group_id=f"{self._cluster.config.prefix}.{name}",
             group_protocol="classic",  # the newer protocol allows no session shorter than 45 seconds
@@ -120,12 +120,14 @@ class Host:
                 wait_ms = min(wait_ms, self._outputs.write(_local_ms()) or wait_ms)
             self._hand_over(list(self._held))
         finally:
-            self._joined = False
+            self._joined, self._is_leaving = False, True
             self._drop(list(self._held))
             self._outputs.discard()
-            consumer.close()
+            close_member(consumer)
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if self._is_leaving:
+            return
         used = [place for place in partitions if place.partition < self._cluster.partitions]
         for place in used:
             log = KafkaLog(self._cluster, self._core_type, place.partition, self._outputs)

@@ -84,6 +84,17 @@ def test_a_silent_runners_attempt_is_offered_again_under_the_same_id():
     assert (stage.stops, stage.task("a").attempt) == ([("runner", task.attempt_id)], 2)
 
 
+def test_every_runner_that_went_silent_with_an_attempt_is_told_when_it_is_over():
+    stage = Stage()
+    stage.submit(op("a"))
+    for silent, heir in (("runner", "second"), ("second", "third")):
+        del stage.runners[silent]
+        stage.add_runner(heir)
+        stage.wait(5)
+    stage.fail("a", retry="lost")
+    assert [runner for runner, _ in stage.stops] == ["runner", "second"]
+
+
 def test_a_tick_that_overtakes_heartbeats_after_an_outage_takes_no_work_away():
     stage = Stage()
     stage.submit(op("a"))

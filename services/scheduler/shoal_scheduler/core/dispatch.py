@@ -174,9 +174,10 @@ class Dispatch(Part):
             self._send(self._runners[operation.runner].address, self._stop_order(operation))
 
     def warn_off(self, operation: Operation) -> None:
-        """The attempt is over. If the runner that went silent with it comes back, it should stop."""
-        if operation.left_by:
-            self._send(operation.left_by, self._stop_order(operation))
+        """The attempt is over. If a runner that went silent with it comes back, it should stop."""
+        for address in filter(None, (*operation.left_earlier_by, operation.left_by)):
+            self._send(address, self._stop_order(operation))
+        operation.left_earlier_by = ()
 
     def on_alive(self, heartbeat: RunnerAlive) -> None:
         if not 0 <= heartbeat.task_partition < self.context.partitions or not 0 < len(heartbeat.runner) <= 256:
@@ -223,6 +224,8 @@ class Dispatch(Part):
 
     def _orphan(self, operation: Operation, runner: Runner) -> None:
         self.take_back(operation)
+        if operation.left_by and operation.left_by not in (runner.address, *operation.left_earlier_by):
+            operation.left_earlier_by += (operation.left_by,)
         operation.left_by = runner.address
         operation.unsafe_until_ms = max(operation.unsafe_until_ms, runner.heard_ms + SURELY_STOPPED_MS)
         if not operation.stopping:

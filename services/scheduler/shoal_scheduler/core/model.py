@@ -115,6 +115,8 @@ class Operation(Struct, array_like=True, omit_defaults=True, dict=True, eq=False
     """What `shown_source_json` hides."""
     sweep_from: int = -1
     """The first of its members that its halt has yet to reach."""
+    left_earlier_by: tuple[Address, ...] = ()
+    """Those that went silent with this attempt before `left_by` did."""
 
     if TYPE_CHECKING:
         agenda: "Agenda" = DERIVED
