@@ -30,7 +30,7 @@ from shoal.telemetry.tracing import tracer
 
 logger = logging.getLogger(__name__)
 
-STATUS_SECONDS = 10
+STATUS_SECONDS = 5
 STUCK_SECONDS = 60
 CLOSE_SECONDS = 15
 
