@@ -264,8 +264,15 @@ def test_await_job_can_be_cancelled(system, job):
     assert ending_of(system, agenda_id)["processingStateMessage"] == "cancelled"
 
 
-def test_await_job_names_a_missing_job_id(system):
-    assert "payload.jobId" in json.dumps(system.run(awaiting({"job": "7"})))
+def test_await_job_without_a_job_id_is_refused(system):
+    reply = system.http.post("/agenda", json=awaiting({"job": "7"}))
+    assert (reply.status_code, "payload.jobId" in reply.text) == (422, True)
+
+
+def test_await_job_fails_on_a_bad_job_id_from_a_reference(system):
+    agenda = awaiting({"jobId": "@<start.out>"})
+    agenda["operations"].append({"name": "start", "type": "residentSample", "payload": {"resultPayload": {"id": 7}}})
+    assert "payload.jobId: a job id is needed" in system.run(agenda)["reason"]
 
 
 def test_a_kill_loses_nothing_and_repeats_only_what_was_in_mid_delivery(system, acme, receiver, job):

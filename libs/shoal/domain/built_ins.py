@@ -11,7 +11,7 @@ SCHEDULER_TYPES = UPDATE_TYPES | {"group", "sleep", "approval", "agendaPost", "l
 BUILT_IN_TYPES = SCHEDULER_TYPES | {"http", "awaitJob", "streamPublish", "agent"}
 WAITING_TYPES = frozenset({"sleep", "approval", "agendaPost", "awaitJob"})
 """An agenda that has only these under way needs no slot."""
-REQUIRED_FIELDS = {"http": "url", "agendaPost": "postData"}
+REQUIRED_FIELDS = {"http": "url", "agendaPost": "postData", "awaitJob": "jobId"}
 """By type, what its payload cannot do without."""
 
 

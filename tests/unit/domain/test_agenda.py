@@ -37,6 +37,7 @@ BAD = {
     "attempts": ([op("a", maximumAttempts="many")], "[0].params.maximumAttempts", "whole number"),
     "an operator": ([op("a", when={"gte": [1, 2]})], "[0].params.when.gte", "gt, ge"),
     "a request to nowhere": ([op("a", {"method": "GET"}, type="http")], "[0].payload.url", "required"),
+    "a wait for no job": ([op("a", {"job": "7"}, type="awaitJob")], "[0].payload.jobId", "required"),
     "too many items": ([op("a", forEach=[0] * 250_000)], "[0].params.forEach", "limits.operations"),
     "a number for a name": ([op(5)], "[0].name", "not 5"),
     "forEach": ([op("a", forEach={})], "[0].params.forEach", "a list"),
