@@ -48,7 +48,7 @@ def checked_entry(catalog: Catalog, command: PutCatalogEntry, limits: Limits, no
     try:
         entry = msgspec.convert(fields, ENTRY_TYPES[command.kind], strict=False)
     except msgspec.ValidationError as error:
-        raise Refusal(422, [from_validation(error)]) from None
+        raise Refusal(422, [from_validation(error, shape=ENTRY_TYPES[command.kind])]) from None
     if problems := [*_misspelt(fields, entry), *_problems(catalog, entry)]:
         raise Refusal(422, problems)
     if isinstance(entry, Shared):

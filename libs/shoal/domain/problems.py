@@ -5,6 +5,10 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from functools import reduce
 from itertools import islice
+from typing import Literal, get_args, get_origin
+
+from msgspec import Struct
+from msgspec.structs import fields
 
 from shoal.messages.base import Problem
 
@@ -46,7 +50,10 @@ def json_path(root: str, steps: Iterable[str | int]) -> str:
     return reduce(child_path, steps, root)
 
 
-def from_validation(error: Exception, root: str = "$") -> Problem:
-    """One of msgspec's errors."""
+def from_validation(error: Exception, root: str = "$", shape: type[Struct] | None = None) -> Problem:
+    """One of msgspec's errors. Those list no choices, so they are taken from the `shape` that was being read."""
     text, _, where = str(error).partition(" - at `$")
+    for field in fields(shape) if shape else ():
+        if where == f".{field.encode_name}`" and get_origin(field.type) is Literal:
+            text += f"; use one of: {', '.join(filter(None, get_args(field.type)))}"
     return Problem(root + where.removesuffix("`"), text[:1].lower() + text[1:])
