@@ -1,10 +1,12 @@
 """Which operations a rerun resets, and what a reset leaves of them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from shoal.domain.operations import OperationPlan
 from shoal.domain.problems import Refusal, did_you_mean
+from shoal.domain.references import references_in
 from shoal.messages.base import Problem
 from shoal_scheduler.core.model import DONE, ROOT, Agenda, Operation
 
@@ -70,11 +72,14 @@ def read_rerun(agenda: Agenda, params: Sequence[str]) -> Rerun:
 
 
 def changes_for(agenda: Agenda, named: list[Operation]) -> Changes:
-    dependents, generated = defaultdict(list), defaultdict(list)
+    dependents, generated, inner_generators = defaultdict(list), defaultdict(list), defaultdict(list)
     for operation in agenda.operations.values():
         generated[operation.generated_by].append(operation)
         for name in () if operation.is_item else operation.plan.needs:
             dependents[operation.scope.members[name]].append(operation)
+        if operation.generated_by is not None:
+            for needed in _needed_outside(operation):
+                inner_generators[needed].append(agenda.operations[operation.generated_by])
     marked: dict[str, set[Operation]] = {"repeat": set(), "reset": set(), "remove": set()}
     work = [("repeat", agenda.root), *(("reset", operation) for operation in named)]
     while work:
@@ -98,9 +103,31 @@ def changes_for(agenda: Agenda, named: list[Operation]) -> Changes:
             work += [("reset", each) for each in members if each.run_on != "success"]
             work += [("repeat", each) for each in members if each.state not in DONE]
             work += [("reset", each) for each in dependents[operation] if operation.state in DONE or each.state in DONE]
+            # What was generated inside a group cannot wait for an operation outside it, so it is generated anew.
+            work += [("reset", each) for each in inner_generators[operation]]
             if operation.number != ROOT:
                 work.append(("repeat", operation.scope))
     return Changes(sorted(marked["repeat"], key=lambda each: each.number), marked["reset"], marked["remove"])
+
+
+def _needed_outside(generated: Operation) -> Iterator[Operation]:
+    """Those beyond its group that it refers to. They had ended when it was added, so no plan's `needs` has them."""
+    scope = generated.scope
+    names = set() if scope.number == ROOT else _named_by(generated.plan).difference(generated.plan.needs)
+    while names and scope.number != ROOT:
+        scope = scope.scope
+        found = {name for name in names if name in scope.members}
+        yield from (scope.members[name] for name in found)
+        names -= found
+
+
+def _named_by(plan: OperationPlan) -> set[str]:
+    """The operations that it or its members refer to, but for those members."""
+    params = plan.params
+    values = [None if plan.is_literal else plan.payload, params.for_each, params.when, params.profile]
+    parts = (reference.name.rpartition(".") for _, reference in references_in(values))
+    inner = {name for member in plan.members for name in _named_by(member)} - {member.name for member in plan.members}
+    return {*params.depends_on, *(name for name, _, field in parts if field in ("out", "error")), *inner}
 
 
 def clear(operation: Operation, is_reset: bool) -> None:
