@@ -1,17 +1,27 @@
-"""The limits of docs/limits.md, each tried at its value and far above it."""
+"""The limits of docs/limits.md that need a running system, each tried at its value and far above it."""
 
 import asyncio
 import json
 import resource
+import signal
 from collections import Counter
 from contextlib import contextmanager
 
 import aiohttp
+import grpc
 import pytest
 
+from shoal.channel import bearer, open_channel
 from shoal.domain.settings import MIB
+from shoal.kafka.outbox import KafkaUnavailable, Outbox
+from shoal.kafka.requests import Requests
+from shoal.messages.commands import SubmitAgenda
+from shoal.messages.topics import COMMANDS
 from shoal.stubs import scynet_pb2 as pb
-from tests.support.receiver import envelope
+from shoal.stubs.workers_pb2_grpc import WorkersStub
+from tests.e2e.workers.test_calls import hello
+from tests.support.kafka import new_cluster, own_broker, read_messages
+from tests.support.receiver import HANG, Receiver, envelope
 from tests.support.scynet import Wire, fresh, refused
 from tests.support.submitted import submit
 from tests.support.waiting import eventually
@@ -132,6 +142,17 @@ def submitted_log(shoal, lines):
     return submitted.log()
 
 
+@pytest.mark.parametrize("lines", [4_194, 15_000])
+def test_what_the_api_keeps_of_a_log(capped, lines):
+    (submitted := submit(capped, "chatter", lines)).succeeded()
+    kept, page = [], {"next": "", "ended": False}
+    while not page["ended"]:
+        page = capped.http.get(f"/progress/agenda/{submitted.id}/logs?limit=1000&cursor={page['next']}").json()
+        kept += [line["text"] for line in page["all"]]
+    assert 4_194 <= len(kept) < 5_500  # whole batches are kept
+    assert ("api.log_bytes" in kept[0]) == (lines > 4_194)
+
+
 def test_child_agendas(capped):
     def family(depth):
         child = {"operations": [ONLY]}
@@ -141,7 +162,7 @@ def test_child_agendas(capped):
         return capped.run(child | {"customerId": "acme"})
 
     assert family(20)["state"] == "succeeded"
-    assert "20" in family(22)["reason"]
+    assert "20" in family(21)["reason"]
 
 
 def test_a_backfill(capped):
@@ -198,6 +219,52 @@ def test_what_a_customer_may_have(capped, kind):
     for _ in range(50):
         with refused("RESOURCE_EXHAUSTED", f"hatchery.{kind}s_per_customer"):
             add()
+
+
+@pytest.mark.parametrize(
+    ("types", "length", "saying"),
+    [(1000, 256, None), (1001, 9, "1000"), (100_000, 9, "1000"), (1, 257, "256"), (1, MIB, "256")],
+)
+async def test_a_workers_types(capped, types, length, saying):
+    opening = hello(*(str(number).ljust(length, "x") for number in range(types)))
+    async with open_channel(capped.connection["hatchery"]) as channel:
+        call = WorkersStub(channel).Work(metadata=bearer(capped.token))
+        await call.write(opening)
+        if saying:
+            assert (await call.code(), saying in await call.details()) == (grpc.StatusCode.INVALID_ARGUMENT, True)
+        else:
+            assert (await call.read()).HasField("welcome")
+
+
+def test_http_calls_at_once_and_the_default_backlog(start_shoal):
+    config = {"launcher": {"http_concurrency": 3}, "api": {"maximum_backlog": 1}, "webhooks": {"allow": ["127.0.0.1"]}}
+    shoal = start_shoal(config, ["agenda-api", "scheduler", "pod-launcher"])
+    with Receiver() as receiver:
+        receiver.answers["/held"] = HANG
+        calls = submit(shoal, "http", {"url": f"{receiver.url}/held", "body": "x"}, count=100)
+        receiver.wait_for("/held", 3)
+        assert {shoal.http.post("/agenda", content=agenda()).status_code for _ in range(100)} == {429}
+        assert len(receiver.calls) == 3
+        receiver.released.set()
+        assert len(calls.outputs()) == len(receiver.calls) == 100
+
+
+async def test_writes_that_kafka_has_not_confirmed():
+    """Sixteen stay just below the limit, so one more is taken. What is refused is not held, and never arrives."""
+    text = "x" * (8 * MIB - 1000)
+    with own_broker() as broker, new_cluster(broker.client) as cluster:
+        requests = Requests(outbox := Outbox(cluster))
+        broker.signal(signal.SIGSTOP)
+        try:
+            for number in range(500):
+                with pytest.raises(KafkaUnavailable):
+                    await requests.ask(COMMANDS, 0, "", SubmitAgenda(str(number), text), timeout_seconds=0.02)
+        finally:
+            broker.signal(signal.SIGCONT)
+        eventually(lambda: not outbox.congested)
+        await outbox.publish(COMMANDS, 0, SubmitAgenda("after", ""), timeout_seconds=60)
+        await outbox.close()
+        assert [each.agenda_id for each in read_messages(cluster, COMMANDS)] == [*map(str, range(17)), "after"]
 
 
 async def flood(shoal, count, method, path, body=None):
