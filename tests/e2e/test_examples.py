@@ -70,7 +70,7 @@ def test_the_readmes_commands(system):
     subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
     up, *others = (command[1:] for command in commands if command[0] == "shoal")
     assert (ROOT / up[-1]).read_text() == SAVED["shoal.toml"]  # which `system` is running
-    assert SAVED["agenda.yaml"] in readme
+    assert all(SAVED[name] in readme for name in ("agenda.yaml", "split.py", "shoal.toml"))
     printed = [
         subprocess.check_output([*SHOAL, *each], cwd=ROOT, env=system.cli_environment, text=True) for each in others
     ]
