@@ -5,7 +5,7 @@ from pathlib import Path
 
 import grpc
 
-from shoal.connection import NotConnected
+from shoal.connection import NotConnected, authorization
 
 CA_FILE_VARIABLE = "SHOAL_HATCHERY_CA_FILE"
 TLS_PREFIX = "tls://"
@@ -35,7 +35,4 @@ def open_channel(address: str, ca_file: str | Path = "") -> grpc.aio.Channel:
 
 def bearer(token: str) -> tuple[tuple[str, str], ...]:
     """A call's metadata."""
-    token = token.strip()  # one read from a file ends in a newline
-    if not token.isascii() or not token.isprintable():
-        raise NotConnected("the token has characters that no token has; copy it again")
-    return (("authorization", f"Bearer {token}"),)
+    return (("authorization", authorization(token)),)

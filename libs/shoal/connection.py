@@ -34,6 +34,14 @@ class Connection(NamedTuple):
         return f"Connection({self.address!r})"
 
 
+def authorization(token: str) -> str:
+    """The value of the header, for HTTP and gRPC alike."""
+    token = token.strip()  # one read from a file ends in a newline
+    if not (token.isascii() and token.isprintable()):
+        raise NotConnected("the token has a character that no token has; copy it again")
+    return f"Bearer {token}"
+
+
 def data_folder() -> Path:
     if named := os.environ.get("SHOAL_DATA"):
         return Path(named)

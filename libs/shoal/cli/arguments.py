@@ -8,6 +8,7 @@ from typer.core import TyperGroup
 
 from shoal.connection import ShoalError
 
+Id = Annotated[str, typer.Argument(metavar="ID")]
 File = Annotated[Path, typer.Argument(help="JSON or YAML; - is standard input.", allow_dash=True, metavar="FILE")]
 Customer = Annotated[str | None, typer.Option("--customer", "-c", help="Only this customer's.", metavar="ID")]
 Most = Annotated[int, typer.Option("--limit", "-n", min=0, help="At most this many; 0 is all.", metavar="N")]

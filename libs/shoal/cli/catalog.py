@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 from shoal.authoring.catalogs import read_catalog
-from shoal.cli.arguments import File, ListsByDefault, read_object
+from shoal.cli.arguments import File, Id, ListsByDefault, read_object
 from shoal.cli.output import JsonFlag, note, print_json, print_list, print_result, say
 from shoal.cli.times import parse_time_ms
 from shoal.client import ApiError, Client
@@ -15,8 +15,6 @@ from shoal.client.administration import Entry, Kind
 from shoal.connection import ShoalError
 
 app = typer.Typer()
-
-Id = Annotated[str, typer.Argument(metavar="ID")]
 
 
 @app.command()

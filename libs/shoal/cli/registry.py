@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from shoal.cli.output import plain
+from shoal.cli.output import note
 
 app = typer.Typer()
 
@@ -21,5 +21,5 @@ def convert(file: Annotated[Path, typer.Argument(help="POP's registry.json, or -
 
     handlers, notes = convert_registry(read_document(file))
     tomli_w.dump({"handlers": handlers}, sys.stdout.buffer)
-    for note in notes:
-        print(f"note: {plain(note)}", file=sys.stderr)
+    for text in notes:
+        note(f"note: {text}")

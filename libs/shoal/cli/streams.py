@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from shoal.cli.arguments import Customer, ListsByDefault, Most
+from shoal.cli.arguments import Customer, Id, ListsByDefault, Most
 from shoal.cli.output import JsonFlag, print_json, print_list, say
 from shoal.cli.times import moment
 from shoal.client.transport import Transport
@@ -25,7 +25,6 @@ app.add_typer(agents, name="agents", help="List, start or delete agents, and lis
 app.add_typer(streams, name="streams", help="List, follow, publish to or delete streams, and show lag.")
 
 T = TypeVar("T")
-Id = Annotated[str, typer.Argument(metavar="ID")]
 Owner = Annotated[str, typer.Option("--customer", "-c", help="Act for this customer.", metavar="ID")]
 PATIENCE_SECONDS = 10
 

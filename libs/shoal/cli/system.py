@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from shoal.cli.arguments import Customer, ListsByDefault, Most
+from shoal.cli.arguments import Customer, Id, ListsByDefault, Most
 from shoal.cli.output import JsonFlag, note, print_fields, print_json, print_list, print_result, print_table
 from shoal.cli.times import TIME_HELP, elapsed, moment, optional_time_ms, parse_time_ms, span
 from shoal.client import Client
@@ -20,7 +20,6 @@ app.add_typer(tokens, name="tokens", help="List, make or revoke tokens.")
 app.add_typer(deliveries, name="deliveries", help="List or replay webhook deliveries.")
 app.add_typer(dead_letters, name="dead-letters", help="List or replay the records that a service could not take.")
 
-Id = Annotated[str, typer.Argument(metavar="ID")]
 Since = Annotated[str | None, typer.Option(help=f"From this time on, {TIME_HELP}.", metavar="TIME")]
 _MOST_HOLDERS = 3
 

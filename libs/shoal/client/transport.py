@@ -10,7 +10,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_before_d
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, LocationValueError
 
 from shoal.client.replies import AgendaProgress, Problem, Reply
-from shoal.connection import Connection, NotConnected, ShoalError
+from shoal.connection import Connection, NotConnected, ShoalError, authorization
 
 T = TypeVar("T")
 Query = Mapping[str, str | float | bool | None]
@@ -56,10 +56,8 @@ class Transport:
     def __init__(self, connection: Connection, patience_seconds: float) -> None:
         if not connection.address.startswith(("http://", "https://")):
             raise NotConnected(f"{connection.address!r} is not a URL; start it with http:// or https://")
-        if not (connection.token.isascii() and connection.token.isprintable()):
-            raise NotConnected("the token has a character that no token has; copy it again")
         self.url, self._patience_seconds = connection.address, patience_seconds
-        headers = {"Authorization": f"Bearer {connection.token}", "Content-Type": "application/json"}
+        headers = {"Authorization": authorization(connection.token), "Content-Type": "application/json"}
         self._pool = urllib3.PoolManager(maxsize=32, headers=headers, retries=False)
         self._has_answered = False
 

@@ -41,7 +41,7 @@ def train_once() -> None:
                 process_group=lifeline.group,
             )
 
-        process = start(java, "-XX:TieredStopAtLevel=1", f"-XX:DumpLoadedClassList={classes}", *rest)
+        process = start(java, f"-XX:DumpLoadedClassList={classes}", *rest)
         # In a process of its own, so that it can be given up on, and its clients take none of our memory.
         practice = start(sys.executable, "-P", "-m", __name__, PRACTICE_BROKER=json.dumps(broker.client))
         deadline = time.monotonic() + PATIENCE_SECONDS
