@@ -1,6 +1,6 @@
 // Signing in, and choosing the page.
 
-import { session } from "./base/api.js";
+import { TOKEN, session } from "./base/api.js";
 import { ask, overlays } from "./base/dialogs.js";
 import { h } from "./base/dom.js";
 import { empty } from "./base/parts.js";
@@ -51,7 +51,7 @@ applyTheme();
 listenForKeys();
 addEventListener("hashchange", () => takeTokenFromLink().then(redraw));
 addEventListener("resize", redraw);
-addEventListener("storage", (event) => (event.key === "shoal.token" ? location.reload() : applyTheme()));
+addEventListener("storage", (event) => (event.key === TOKEN ? location.reload() : applyTheme()));
 await takeTokenFromLink();
 show(() => {
   if (!session.identity) current = {};

@@ -2,7 +2,7 @@
 
 import { feed } from "./screen.js";
 
-const TOKEN = "shoal.token";
+export const TOKEN = "shoal.token";
 export const HOLD_SECONDS = 25;
 
 export const session = {
@@ -31,7 +31,7 @@ export const session = {
   },
 };
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, message, problems = []) {
     super(message);
     Object.assign(this, { status, problems, isPassing: status === 0 || status >= 500 });

@@ -1,7 +1,8 @@
 // Numbers and times, as people read them.
 
+export const DAY_MS = 86_400_000;
 const UNITS = [
-  ["d", 86_400_000],
+  ["d", DAY_MS],
   ["h", 3_600_000],
   ["m", 60_000],
   ["s", 1000],

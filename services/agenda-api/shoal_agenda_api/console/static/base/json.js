@@ -6,7 +6,7 @@ import { number } from "./format.js";
 const TOKENS = /"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|[{[]\s*[}\]]|[{}[\],:]|[^\s{}[\],:"]+/g;
 const LONGEST_SHOWN = 50_000;
 
-export function indented(text) {
+function indented(text) {
   let depth = 0;
   const newLine = () => `\n${"  ".repeat(Math.max(0, depth))}`;
   const spaced = (token) => {
@@ -62,7 +62,7 @@ export function places(text) {
 }
 
 /** The text of one value, without those of its members that `omitted` names. */
-export function excerpt(text, path, omitted = []) {
+function excerpt(text, path, omitted = []) {
   const members = [...places(text)].flatMap(([each, { start, end }]) => {
     const [, plain, quoted] =
       (each.startsWith(path) && each.slice(path.length).match(/^\.(\w+)$|^\['([^']*)'\]$/)) || [];

@@ -7,7 +7,7 @@ import { link, linkHere, route, setQuery } from "./route.js";
 import { redraw } from "./screen.js";
 
 /** The states that have a look of their own, in the order of a meter. */
-export const TONES = ["succeeded", "skipped", "failed", "cancelled", "running", "paused", "waiting", "idle"];
+const TONES = ["succeeded", "skipped", "failed", "cancelled", "running", "paused", "waiting", "idle"];
 const LOOKS_LIKE = {
   succeeded: ["delivered", "ready", "alive", "active"],
   failed: ["lost", "timed out", "silent", "dead", "missing", "unserved"],
@@ -15,7 +15,7 @@ const LOOKS_LIKE = {
   cancelled: ["stopped"],
 };
 
-export function toneOf(state) {
+function toneOf(state) {
   return TONES.find((tone) => tone === state || LOOKS_LIKE[tone]?.includes(state)) ?? "idle";
 }
 
@@ -52,6 +52,12 @@ export function button(text, onclick, props) {
 
 export function heading(title, about, ...actions) {
   return h("header.heading", h("div", h("h1", title), h("p.muted", about)), h(".actions", actions));
+}
+
+/** Of one thing in a list: the way back to the list, its name and its state. */
+export function headingOf(page, title, state, ...actions) {
+  const back = h("a.muted", { href: link(page) }, sentence(page));
+  return h("header.heading", h("div", back, h(".titled", h("h1", title), badge(state))), h(".actions", actions));
 }
 
 export function section(title, ...content) {
@@ -96,6 +102,9 @@ export function loaded({ value, error }, draw) {
   const way = !error.isPassing && h("a.button", { href: link("agendas") }, "Go to the agendas");
   return h("div", { role: "alert" }, empty(sentence(error.message), advice, way));
 }
+
+/** The column that most tables have. */
+export const CUSTOMER = ["Customer", (each) => each.customerId, "extra short"];
 
 /** Each column is `[title, row => cell, class]`. The classes are `wide`, `number` and `extra`, which a phone omits. */
 export function table(rows, columns, keyOf = (row) => `${row.customerId} ${row.id}`) {

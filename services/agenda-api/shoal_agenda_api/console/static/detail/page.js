@@ -4,7 +4,7 @@ import { ONCE, get, path, polled } from "../base/api.js";
 import { h } from "../base/dom.js";
 import { duration, moment, number, sentence } from "../base/format.js";
 import { authored, jsonBlock } from "../base/json.js";
-import { badge, callout, facts, loaded, progressMeter, tabs } from "../base/parts.js";
+import { callout, facts, headingOf, loaded, progressMeter, tabs } from "../base/parts.js";
 import { link, linkHere } from "../base/route.js";
 import { feed } from "../base/screen.js";
 import { agendaActions, approvalActions } from "./actions.js";
@@ -61,15 +61,7 @@ export function agendaPage(id) {
 function header(progress) {
   const { title, agendaId, customerId, linkId, run, addedTime, startedTime, completedTime, params } = progress;
   return [
-    h(
-      "header.heading",
-      h(
-        "div",
-        h("a.muted", { href: link("agendas") }, "Agendas"),
-        h(".titled", h("h1", title ?? agendaId), badge(progress.state)),
-      ),
-      h(".actions", agendaActions(progress)),
-    ),
+    headingOf("agendas", title ?? agendaId, progress.state, agendaActions(progress)),
     facts({
       Customer: h("a", { href: link("agendas", "", { customer: customerId }) }, customerId),
       Id: title && h("code", agendaId),

@@ -3,16 +3,14 @@
 import { get, path, polled, post, request, session } from "../base/api.js";
 import { act, ask, textField, timeField, toast } from "../base/dialogs.js";
 import { h } from "../base/dom.js";
-import { counted } from "../base/format.js";
+import { DAY_MS, counted } from "../base/format.js";
 import { authored, jsonBlock } from "../base/json.js";
-import { badge, button, empty, heading, listing, stacked, when } from "../base/parts.js";
+import { CUSTOMER, badge, button, empty, heading, listing, stacked, when } from "../base/parts.js";
 import { link } from "../base/route.js";
 
-const DAY_MS = 86_400_000;
 const TEMPLATE = { route: "agendatemplate", noun: "template" };
 const SCHEDULE = { route: "schedule", noun: "schedule" };
 const NAME = ["Name", ({ id, title }) => stacked(h("strong", title ?? id), title && h("code", id)), "name"];
-const CUSTOMER = ["Customer", (entry) => entry.customerId, "extra short"];
 
 export function templatesPage({ cursor }) {
   const { customerId } = session;

@@ -3,14 +3,16 @@
 import { path, polled, post, session } from "../base/api.js";
 import { act, ask, timeField } from "../base/dialogs.js";
 import { h } from "../base/dom.js";
-import { counted, duration, moment } from "../base/format.js";
+import { DAY_MS, counted, duration, moment } from "../base/format.js";
 import {
+  CUSTOMER,
   badge,
   button,
   empty,
   facts,
   filter,
   heading,
+  headingOf,
   listing,
   loaded,
   section,
@@ -20,8 +22,6 @@ import {
   when,
 } from "../base/parts.js";
 import { link } from "../base/route.js";
-
-const DAY_MS = 86_400_000;
 
 export function deliveriesPage({ state, subject, cursor }) {
   const name = (each) =>
@@ -49,7 +49,7 @@ export function deliveriesPage({ state, subject, cursor }) {
         ["For", name, "name"],
         ["State", (each) => badge(each.state)],
         ["To", outcome, "wide extra"],
-        ["Customer", (each) => each.customerId, "extra short"],
+        CUSTOMER,
         [
           "Tries",
           (each) =>
@@ -81,25 +81,10 @@ export function deliveryPage(id) {
   ];
   return loaded(polled(path`deliveries/${id}`), ({ all: [delivery] }) => {
     const { kind, subjectId, customerId, state, history = [] } = delivery;
+    const agenda = link("agendas", "", { search: subjectId, customer: customerId });
+    const find = kind === "callback" && h("a.button", { href: agenda }, "Find the agenda");
     return [
-      h(
-        "header.heading",
-        h(
-          "div",
-          h("a.muted", { href: link("deliveries") }, "Deliveries"),
-          h(".titled", h("h1", subjectId), badge(state)),
-        ),
-        h(
-          ".actions",
-          kind === "callback" &&
-            h(
-              "a.button",
-              { href: link("agendas", "", { search: subjectId, customer: customerId }) },
-              "Find the agenda",
-            ),
-          replay(delivery),
-        ),
-      ),
+      headingOf("deliveries", subjectId, state, find, replay(delivery)),
       facts({
         To: h("code", delivery.url),
         Kind: kind,

@@ -3,12 +3,12 @@
 import { approvalActions } from "../detail/actions.js";
 import { polled, session } from "../base/api.js";
 import { h } from "../base/dom.js";
-import { duration, number } from "../base/format.js";
-import { badge, empty, heading, loaded, meter, pager, section, table, when } from "../base/parts.js";
+import { DAY_MS, duration, number } from "../base/format.js";
+import { CUSTOMER, badge, empty, heading, loaded, meter, pager, section, table, when } from "../base/parts.js";
 import { link } from "../base/route.js";
 import { detailsOf, replicas } from "./health.js";
 
-const WEEK_MS = 7 * 86_400_000;
+const WEEK_MS = 7 * DAY_MS;
 const MOST_HOLDERS = 3;
 
 export function queuesPage({ cursor }) {
@@ -54,7 +54,7 @@ function approvals({ all = [], next } = {}) {
   const columns = [
     ["Operation", name, "name"],
     ["About", (each) => h("code.why", each.inputPayload?.slice(0, 300)), "wide extra"],
-    ["Customer", (each) => each.customerId, "extra short"],
+    CUSTOMER,
     ["Since", (each) => when(each.readyTime), "number extra"],
     ["", (each) => h(".actions", approvalActions({ id: each.agendaProgressId }, each))],
   ];
@@ -99,7 +99,7 @@ function limit({ limit: name, maximumRunning, holding, waiting, shares }) {
 function noLimits() {
   return empty("No limits", [
     "Work starts as soon as a runner has room. ",
-    h("code", "PUT /limit/{type}"),
+    h("code", "shoal limits set"),
     " caps a type, and shares it fairly.",
   ]);
 }

@@ -1,9 +1,7 @@
 import { polled } from "../base/api.js";
 import { h } from "../base/dom.js";
 import { number } from "../base/format.js";
-import { badge, empty, heading, listing, section, stacked } from "../base/parts.js";
-
-const CUSTOMER = ["Customer", (each) => each.customerId, "extra short"];
+import { CUSTOMER, badge, empty, heading, listing, section, stacked } from "../base/parts.js";
 
 export function streamsPage({ streams, subscriptions }) {
   const about = ({ terms }) =>

@@ -3,10 +3,22 @@
 import { polled, session } from "../base/api.js";
 import { h } from "../base/dom.js";
 import { number } from "../base/format.js";
-import { badge, empty, heading, listing, loaded, meter, section, stacked, table, tags, when } from "../base/parts.js";
+import {
+  CUSTOMER,
+  badge,
+  empty,
+  heading,
+  listing,
+  loaded,
+  meter,
+  section,
+  stacked,
+  table,
+  tags,
+  when,
+} from "../base/parts.js";
 import { detailsOf, replicas } from "./health.js";
 
-const CUSTOMER = ["Customer", (each) => each.customerId, "extra short"];
 const SERVES = ["Serves", (runner) => tags(runner.types), "wide wraps"];
 const LOAD = [
   "In use",
