@@ -5,9 +5,6 @@ import os
 import re
 import signal
 import subprocess
-import threading
-import uuid
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -19,12 +16,15 @@ from shoal.messages.commands import SubmitAgenda
 from shoal.messages.topics import COMMANDS
 from tests.support.commands import shoal_command
 from tests.support.kafka import write_messages
+from tests.support.names import fresh
+from tests.support.receiver import Receiver
 from tests.support.system import SHOAL
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 HOSTILE = "[bold red]\x1b]0;title\x07\x9b2J\u202e"
 SPELLED = r"[bold red]\x1b]0;title\x07\x9b2J\u202e"
-MANUAL = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+MANUAL = (ROOT / "docs/cli.md").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def client(shoal):
 
 @pytest.fixture
 def name():
-    return f"cli-{uuid.uuid4().hex[:8]}"
+    return fresh("cli")
 
 
 @pytest.fixture
@@ -188,27 +188,14 @@ def test_a_token_sees_one_customer_and_its_use_until_it_is_revoked(cli, name, mo
 
 
 def test_a_delivery_is_listed_shown_and_replayed(cli, name):
-    calls = []
-
-    class Receiver(BaseHTTPRequestHandler):
-        def do_POST(self):
-            calls.append(self.rfile.read(int(self.headers["Content-Length"])))
-            self.send_response(204)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/done"
+    with Receiver() as receiver:
+        receiver.answers["/done"], url = 204, f"{receiver.url}/done"
         cli("submit", write(name, {"type": "residentSample"}, params={"callbackUrl": url}))
         (delivery,) = eventually(lambda: cli.json("deliveries", "-c", name, "--state", "delivered"))
         assert re.search(rf"{delivery['id']} +delivered +1 .* {name} +{url}", cli("deliveries", "-c", name).out)
         cli("deliveries", "replay", delivery["id"])
         eventually(lambda: re.search(r"^2 .* 204 ", cli("deliveries", "show", delivery["id"]).out, re.MULTILINE))
-        server.shutdown()
-    assert len(calls) == 2
+    assert len(receiver.calls) == 2
     assert cli.json("deliveries", "replay", "--since", "2999-01-01") == {"replayed": 0}
     assert cli("deliveries", "secret", "-c", name).out.startswith("whsec_")
 

@@ -2,7 +2,6 @@
 
 import random
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -48,11 +47,6 @@ def system(start_module_shoal):
 def client(system):
     with Client(data=system.data) as connected:
         yield connected
-
-
-@pytest.fixture
-def customer():
-    return f"customer-{uuid.uuid4().hex[:8]}"
 
 
 def running_pid(client, id, name="hang"):

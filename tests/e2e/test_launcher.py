@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from shoal.messages.topics import TOPICS
+from tests.support.processes import alive
 from tests.support.submitted import submit
 from tests.support.waiting import eventually
 
@@ -83,13 +84,6 @@ def family(shoal, agenda):
     return [psutil.Process(int(pid)) for pid in (workspace(shoal, agenda) / "pids").read_text().split()]
 
 
-def are_dead(processes):
-    try:
-        return all(not process.is_running() or process.status() == psutil.STATUS_ZOMBIE for process in processes)
-    except psutil.NoSuchProcess:
-        return False
-
-
 def test_a_handler_gets_the_contracts_variables_and_none_of_shoals_secrets(shoal):
     agenda = submit(
         shoal,
@@ -146,7 +140,7 @@ def test_cancel_and_time_out_kill_the_whole_group(shoal):
     cancelled = submit(shoal, "sh", FAMILY)
     processes = family(shoal, cancelled)
     shoal.http.post(f"/agenda/{cancelled.id}/cancel").raise_for_status()
-    eventually(lambda: are_dead(processes))
+    eventually(lambda: not alive(processes))
 
     assert [attempt.end for attempt in submit(shoal, "sh", FAMILY, timeoutSeconds=0.2).failures()] == ["timed out"]
 
@@ -218,7 +212,7 @@ def test_handlers_die_with_their_launcher_and_the_attempt_is_lost_not_failed(sho
     payloads = Path(processes[0].environ()["SHOAL_PAYLOAD_FILE"]).parent
 
     getattr(shoal, end)("pod-launcher")
-    eventually(lambda: are_dead(processes) and not payloads.exists())
+    eventually(lambda: not alive(processes) and not payloads.exists())
     shoal.start("pod-launcher")
 
     assert agenda.output() == {} and [attempt.end for attempt in agenda.failures()] == ["lost"]

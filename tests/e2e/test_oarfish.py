@@ -2,7 +2,6 @@
 
 import json
 import signal
-import uuid
 
 import httpx
 import pytest
@@ -10,6 +9,7 @@ from standardwebhooks import Webhook
 
 from shoal.messages.topics import AGENDAS, OARFISH, OARFISH_ANSWERS
 from tests.support.kafka import read_messages
+from tests.support.names import fresh
 from tests.support.receiver import HANG, Receiver, envelope, write_certificate
 from tests.support.waiting import eventually
 
@@ -45,13 +45,7 @@ def receiver():
 
 @pytest.fixture
 def job():
-    return f"job-{uuid.uuid4().hex}"
-
-
-def new_token(system, *customer_ids, **more):
-    reply = system.http.post("/token", json={"customerIds": customer_ids, **more})
-    assert reply.is_success, reply.text
-    return reply.json()["all"][0]
+    return fresh("job")
 
 
 def oarfish_as(system, token):
@@ -60,12 +54,12 @@ def oarfish_as(system, token):
 
 @pytest.fixture(scope="module")
 def acme(system):
-    return oarfish_as(system, new_token(system, "acme")["token"])
+    return oarfish_as(system, system.new_token("acme")["token"])
 
 
 @pytest.fixture(scope="module")
 def globex(system):
-    return oarfish_as(system, new_token(system, "globex")["token"])
+    return oarfish_as(system, system.new_token("globex")["token"])
 
 
 def subscribe(client, job, url, status="COMPLETED"):
@@ -198,9 +192,9 @@ def test_every_route_is_closed_to_whoever_is_not_the_customer(system, acme, glob
     paths = acme.get("/openapi.json").json()["paths"]
     assert {(method, path) for path in paths for method in paths[path]} == routes.keys()
     notify(acme, job)
-    reader = oarfish_as(system, new_token(system, "acme", readOnly=True)["token"])
-    worker = oarfish_as(system, new_token(system, operationTypes=["encode"])["token"])
-    doomed = new_token(system, "acme")
+    reader = oarfish_as(system, system.new_token("acme", readOnly=True)["token"])
+    worker = oarfish_as(system, system.new_token(operationTypes=["encode"])["token"])
+    doomed = system.new_token("acme")
     revoked = oarfish_as(system, doomed["token"])
     assert revoked.get("/triggers").is_success
     system.http.delete(f"/token/{doomed['id']}")

@@ -8,6 +8,7 @@ import pytest
 from fastavro import schemaless_writer
 from msgspec.structs import replace
 
+from shoal.kafka.cluster import Cluster
 from shoal.kafka.codec import OtherRelease, Undecodable, load_schema, schema_json
 from shoal.kafka.reader import Reader
 from shoal.messages.base import Answer, UsedSchema
@@ -90,7 +91,7 @@ def test_a_header_that_no_release_has_listed_for_that_topic_is_garbage(cluster):
 
 
 def test_a_release_lists_its_schemas_once(cluster):
-    type(cluster).connect(cluster.config)
+    Cluster.connect(cluster.config)
     (layout,) = read_messages(cluster, LAYOUT)
     assert cluster.codec_for(COMMANDS).header in {used.header for used in layout.schemas}
 

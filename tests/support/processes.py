@@ -5,6 +5,8 @@ import signal
 import subprocess
 from contextlib import suppress
 
+import psutil
+
 
 class Process:
     def __init__(self, command, log, environment=None, folder=None):
@@ -57,3 +59,13 @@ class Process:
         if self.running:
             os.killpg(self.pid, signal.SIGKILL)
         return self.popen and self.popen.wait()
+
+
+def alive(processes):
+    """Those of psutil's processes that have not ended."""
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found

@@ -1,6 +1,5 @@
 """A client and a component that know only the wire protocol, as one written for Scynet would."""
 
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -11,11 +10,8 @@ from shoal.stubs import scynet_pb2 as pb
 from shoal.stubs import scynet_pb2_grpc as services
 from shoal.stubs.streams_pb2 import Settlement, SubscribeRequest
 from shoal.stubs.streams_pb2_grpc import StreamsStub
+from tests.support.names import fresh
 from tests.support.waiting import eventually
-
-
-def fresh(name="x"):
-    return f"{name}-{uuid.uuid4().hex[:8]}"
 
 
 @contextmanager

@@ -103,6 +103,12 @@ class System:
     def oarfish(self):
         return self.client(url=self.connection["oarfish"])
 
+    def new_token(self, *customer_ids, **grant):
+        """The new entry, with its `id` and `token`."""
+        reply = self.http.post("/token", json={"customerIds": customer_ids, **grant})
+        assert reply.is_success, reply.text
+        return reply.json()["all"][0]
+
     @cached_property
     def cluster(self):
         settings = {"kafka": {"client": self.connection["kafka"]}}

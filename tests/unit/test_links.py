@@ -1,4 +1,4 @@
-"""Every relative link in the README and the docs leads to a file, and to a heading if it names one."""
+"""Every relative link in the README, the docs and the examples leads to a file, and to a heading if it names one."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from tests.support.tools import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [page for pattern in ("*.md", "docs/*.md", "examples/**/*.md") for page in sorted(ROOT.glob(pattern))]
 
 
 @cache

@@ -1,13 +1,7 @@
 """Short ways to say what most of these tests say."""
 
-import uuid
-
 SAMPLE = {"name": "only", "type": "residentSample", "payload": {"resultPayload": {"n": 1}}}
 APPROVAL = {"name": "ask", "type": "approval"}
-
-
-def unique(word):
-    return f"{word}-{uuid.uuid4().hex[:10]}"
 
 
 def agenda(customer_id, *operations, **fields):
@@ -30,12 +24,8 @@ def problems(reply, status):
     return {problem["path"]: problem["text"] for problem in reply.json()["errorResponse"]["problems"]}
 
 
-def token_for(shoal, *customer_ids, **grant):
-    return one(shoal.http.post("/token", json={"customerIds": customer_ids, **grant}))
-
-
 def client_for(shoal, *customer_ids, **grant):
-    return shoal.client(token_for(shoal, *customer_ids, **grant)["token"])
+    return shoal.client(shoal.new_token(*customer_ids, **grant)["token"])
 
 
 def every_page(http, path, **query):

@@ -13,8 +13,9 @@ from shoal.messages.commands import SubmitAgenda
 from shoal.messages.events import AgendaAccepted
 from shoal.messages.topics import AGENDAS, COMMANDS, DEAD_LETTERS
 from shoal_agenda_api.model.projection import now_ms
-from tests.e2e.api.calls import APPROVAL, SAMPLE, agenda, every_page, items, one, problems, unique
+from tests.e2e.api.calls import APPROVAL, SAMPLE, agenda, every_page, items, one, problems
 from tests.support.kafka import read_messages, write_messages
+from tests.support.names import fresh
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 
@@ -22,11 +23,6 @@ from tests.support.waiting import eventually
 @pytest.fixture
 def http(shoal):
     return shoal.http
-
-
-@pytest.fixture
-def customer():
-    return unique("customer")
 
 
 def test_a_wait_gives_the_same_progress_as_a_later_get(http, customer):
@@ -99,7 +95,7 @@ def test_a_bad_query_is_refused_by_name(http, query):
 
 
 def test_a_password_reaches_its_handler_and_no_reply_event_or_log(shoal, customer):
-    password = unique("hunter")
+    password = fresh("hunter")
     fetch = {"name": "fetch", "type": "echo", "payload": {"source": {"credentials": {"password": password}}}}
     carried = "@<fetch.out::/source/credentials/password>"
     check = {"name": "check", "type": "echo", "payload": {"word": f"is {carried}"}}
@@ -114,7 +110,7 @@ def test_a_password_reaches_its_handler_and_no_reply_event_or_log(shoal, custome
 
 
 def test_lists_filter_and_page_newest_first(http, customer):
-    link, stored = unique("link"), {"doNotRun": True}
+    link, stored = fresh("link"), {"doNotRun": True}
     bodies = [
         agenda(customer, id=f"a{n}", linkId=link if n % 2 else None, title=f"Épisode {n}", params=stored)
         for n in range(5)

@@ -7,14 +7,10 @@ import pytest
 
 from shoal.messages.topics import CATALOG, COMMANDS
 from shoal_agenda_api.model.projection import now_ms
-from tests.e2e.api.calls import APPROVAL, SAMPLE, agenda, client_for, items, one, problems, token_for, unique
+from tests.e2e.api.calls import APPROVAL, SAMPLE, agenda, client_for, items, one, problems
 from tests.support.kafka import read_messages
+from tests.support.names import fresh
 from tests.support.waiting import eventually
-
-
-@pytest.fixture
-def customer():
-    return unique("customer")
 
 
 def enrol(shoal, customer, **fields):
@@ -22,7 +18,7 @@ def enrol(shoal, customer, **fields):
 
 
 def test_a_catalog_is_set_up_used_and_guarded(shoal, customer):
-    http, pool, insight = shoal.http, unique("pool"), unique("insight")
+    http, pool, insight = shoal.http, fresh("pool"), fresh("insight")
     owned = {"customerId": customer, "title": "T"}
     assert "$.resourcePoolId" in problems(http.post("/customer", json=owned | {"resourcePoolId": pool}), 422)
     one(http.post("/resourcepool", json=owned | {"id": pool}))
@@ -70,7 +66,7 @@ def test_a_template_runs_for_its_customer_and_hides_its_secrets(shoal, customer)
 
 
 def test_two_customers_use_the_same_ids_without_meeting(shoal):
-    name, clients = unique("same"), {each: client_for(shoal, each) for each in (unique("a"), unique("b"))}
+    name, clients = fresh("same"), {each: client_for(shoal, each) for each in (fresh("a"), fresh("b"))}
     for customer, http in clients.items():
         one(http.post("/agenda", json=agenda(customer, id=name, title=customer)))
         one(http.post("/agendatemplate", json={"id": name, "customerId": customer, "agenda": agenda(customer)}))
@@ -89,7 +85,7 @@ def test_two_customers_use_the_same_ids_without_meeting(shoal):
 
 
 def test_a_shared_template_can_be_read_but_not_changed(shoal, customer):
-    owner, name = unique("owner"), unique("shared")
+    owner, name = fresh("owner"), fresh("shared")
     template = {"id": name, "customerId": owner, "agenda": agenda(customer)}
     one(client_for(shoal, owner).post("/agendatemplate", json=template | {"allowedCustomerIds": [customer, "third"]}))
     guest = client_for(shoal, customer)
@@ -107,7 +103,7 @@ def test_the_api_and_the_scheduler_agree_on_whose_agenda_it_is(shoal, customer, 
 
 
 def test_a_token_is_shown_once_stored_hashed_and_revoked_in_mid_wait(shoal, customer):
-    made = token_for(shoal, customer, title="ci")
+    made = shoal.new_token(customer, title="ci")
     token = made.pop("token")
     assert one(shoal.http.get(f"/token/{made['id']}")) == made and "hash" not in made
     assert token not in repr([read_messages(shoal.cluster, topic) for topic in (COMMANDS, CATALOG.events)])
@@ -158,7 +154,7 @@ def test_too_fast_is_429_also_for_pops_clients(shoal, customer):
 
 
 def test_what_waits_names_its_limit_and_place_without_showing_others(shoal, customer):
-    kind, rival, mine = unique("scarce"), unique("rival"), client_for(shoal, customer)
+    kind, rival, mine = fresh("scarce"), fresh("rival"), client_for(shoal, customer)
     assert shoal.http.put(f"/limit/{kind}", json={"maximumRunning": -1}).status_code == 422
     assert one(shoal.http.put(f"/limit/{kind}", json={"maximumRunning": 0}))["maximumRunning"] == 0
     two = [{"name": name, "type": kind} for name in "ab"]

@@ -13,7 +13,8 @@ from google.protobuf import descriptor_pool, json_format, message_factory
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from shoal.stubs import scynet_pb2, streams_pb2, workers_pb2  # noqa: F401 (they fill the descriptor pool)
-from tests.e2e.api.calls import APPROVAL, agenda, items, one, token_for, unique
+from tests.e2e.api.calls import APPROVAL, agenda, items, one
+from tests.support.names import fresh
 from tests.support.receiver import Receiver, envelope
 from tests.support.waiting import eventually
 
@@ -160,8 +161,8 @@ def channel(shoal):
 @pytest.fixture(scope="module")
 def owner(shoal, channel):
     """A customer with one of everything. It must all be as it was when the tests have run."""
-    customer, name, private = unique("owner"), unique("name"), unique("private")
-    token = token_for(shoal, customer)["token"]
+    customer, name, private = fresh("owner"), fresh("name"), fresh("private")
+    token = shoal.new_token(customer)["token"]
     http, oarfish = shoal.client(token), shoal.client(token, shoal.connection["oarfish"])
     entry = {"id": name, "customerId": customer, "title": private}
     with Receiver() as receiver:
@@ -208,14 +209,14 @@ def owner(shoal, channel):
 @pytest.fixture(scope="module")
 def nobody(owner):
     """Names like the owner's, of things that do not exist."""
-    return owner.names | {placeholder: unique("none") for placeholder in ("NAME", "OWNER", "PROGRESS", "DELIVERY")}
+    return owner.names | {placeholder: fresh("none") for placeholder in ("NAME", "OWNER", "PROGRESS", "DELIVERY")}
 
 
 @pytest.fixture(scope="module")
 def bad_tokens(shoal, owner):
     """All for the owner's own customer, or for none."""
-    revoked = token_for(shoal, owner.names["OWNER"], operationTypes=["*"])
-    read_only = token_for(shoal, owner.names["OWNER"], operationTypes=["*"], readOnly=True)["token"]
+    revoked = shoal.new_token(owner.names["OWNER"], operationTypes=["*"])
+    read_only = shoal.new_token(owner.names["OWNER"], operationTypes=["*"], readOnly=True)["token"]
     oarfish = shoal.client(revoked["token"], shoal.connection["oarfish"])
     assert oarfish.get("/triggers").is_success
     one(shoal.http.delete(f"/token/{revoked['id']}"))
@@ -230,8 +231,8 @@ def anonymous(shoal):
 
 @pytest.fixture
 def intruder(shoal):
-    customer = unique("intruder")
-    return SimpleNamespace(customer=customer, token=token_for(shoal, customer)["token"])
+    customer = fresh("intruder")
+    return SimpleNamespace(customer=customer, token=shoal.new_token(customer)["token"])
 
 
 def test_the_tables_have_every_route_and_method(anonymous, channel):

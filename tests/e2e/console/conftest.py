@@ -25,7 +25,7 @@ def customer():
 @pytest.fixture
 def grant(shoal, customer):
     def token(**more):
-        return shoal.http.post("/token", json={"customerIds": [customer], **more}).json()["all"][0]["token"]
+        return shoal.new_token(customer, **more)["token"]
 
     return token
 

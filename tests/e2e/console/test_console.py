@@ -107,7 +107,7 @@ def test_from_signing_in_to_a_replayed_delivery(start_shoal, visit):
 
 
 def test_a_shared_link_survives_signing_in_and_a_revoked_token_signs_out(shoal, visit, customer):
-    made = shoal.http.post("/token", json={"customerIds": [customer]}).json()["all"][0]
+    made = shoal.new_token(customer)
     page = visit(None)
     page.goto(f"{page.url}#/agendas/{submit(shoal, customer, MARKUP, operation('a'))}?view=timeline")
     page.get_by_label("Token").fill("wrong ✗")

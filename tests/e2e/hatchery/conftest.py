@@ -40,7 +40,7 @@ def listed(system, kind, id):
 
 
 def token_for(system, *customer_ids, **fields):
-    made = system.http.post("/token", json={"customerIds": customer_ids, **fields}).json()["all"][0]
+    made = system.new_token(*customer_ids, **fields)
     return Wire(system.connection["hatchery"], made["token"]), made["id"]
 
 

@@ -7,7 +7,8 @@ from shoal.messages.topics import DEAD_LETTERS, HATCHERY
 from shoal.stubs import scynet_pb2 as pb
 from tests.e2e.hatchery.conftest import listed, token_for
 from tests.support.kafka import read_messages
-from tests.support.scynet import Wire, fresh, refused, texts
+from tests.support.names import fresh
+from tests.support.scynet import Wire, refused, texts
 from tests.support.waiting import eventually
 
 

@@ -1,47 +1,33 @@
 """A hatchery that trusts its network, and its peer behind TLS."""
 
 import asyncio
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from shoal import Hatchery, NotConnected
 from shoal.stubs import scynet_pb2 as pb
-from tests.support.scynet import Wire, fresh, refused, texts
-
-
-def tls_files():
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string("CN=peer")
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
-    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    return {
-        "peer.crt": builder.sign(key, hashes.SHA256()).public_bytes(pem).decode(),
-        "peer.key": key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain).decode(),
-    }
+from tests.support.names import fresh
+from tests.support.receiver import write_certificate
+from tests.support.scynet import Wire, refused, texts
 
 
 @pytest.fixture(scope="module")
-def far(start_module_shoal):
-    settings = {"certificate_file": "peer.crt", "key_file": "peer.key", "acknowledge_seconds": 600}
-    return start_module_shoal({"hatchery": settings}, ["hatchery"], tls_files())
+def far(start_module_shoal, tmp_path_factory):
+    pem = write_certificate(tmp_path_factory.mktemp("tls") / "peer.pem").read_text()
+    settings = {"certificate_file": "peer.pem", "key_file": "peer.pem", "acknowledge_seconds": 600}
+    return start_module_shoal({"hatchery": settings}, ["hatchery"], {"peer.pem": pem})
 
 
 @pytest.fixture(scope="module")
 def near(start_module_shoal, far):
-    peer = {"address": far.connection["hatchery"], "token": far.token, "ca_file": str(far.folder / "peer.crt")}
+    peer = {"address": far.connection["hatchery"], "token": far.token, "ca_file": str(far.folder / "peer.pem")}
     settings = {"peers": {"far": peer}, "trusted_networks": ["127.0.0.0/8"], "acknowledge_seconds": 600}
     return start_module_shoal({"hatchery": settings}, ["hatchery"])
 
 
 def at(far, work, **options):
     async def run():
-        async with Hatchery(data=far.data, **{"ca_file": far.folder / "peer.crt"} | options) as hatchery:
+        async with Hatchery(data=far.data, **{"ca_file": far.folder / "peer.pem"} | options) as hatchery:
             return await work(hatchery)
 
     return asyncio.run(run())

@@ -10,7 +10,8 @@ import pytest
 from shoal import Hatchery
 from shoal.stubs import scynet_pb2 as pb
 from shoal.stubs.streams_pb2 import Settlement
-from tests.support.scynet import OldComponent, Wire, fresh, refused, texts
+from tests.support.names import fresh
+from tests.support.scynet import OldComponent, Wire, refused, texts
 from tests.support.waiting import eventually
 
 POLL_INTERVAL_SECONDS = 6

@@ -9,8 +9,9 @@ import pytest
 
 from shoal import Component, Hatchery, HatcheryError
 from tests.e2e.hatchery.conftest import listed
+from tests.support.names import fresh
 from tests.support.processes import Process
-from tests.support.scynet import fresh, texts
+from tests.support.scynet import texts
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually, eventually_async
 

@@ -13,7 +13,8 @@ from shoal.messages.topics import STREAM
 from shoal.stubs import scynet_pb2 as pb
 from shoal.stubs.streams_pb2 import Settlement
 from tests.e2e.hatchery.conftest import committed, listed
-from tests.support.scynet import Wire, fresh, refused, texts
+from tests.support.names import fresh
+from tests.support.scynet import Wire, refused, texts
 from tests.support.waiting import eventually
 
 NUMBERS = [str(number) for number in range(40)]

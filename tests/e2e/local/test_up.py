@@ -4,7 +4,6 @@ import json
 import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -14,6 +13,7 @@ from shoal.messages.events import OperationChanged
 from shoal.messages.topics import AGENDAS
 from tests.support import load
 from tests.support.kafka import read_messages
+from tests.support.processes import alive
 from tests.support.system import Services, Up
 from tests.support.waiting import eventually
 
@@ -24,15 +24,6 @@ IN_FLIGHT = 200
 def up():
     with Up(None, load.CONFIG, load.FILES) as system:
         yield system
-
-
-def alive(processes):
-    found = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
 
 
 def test_it_tells_how_to_connect_and_only_its_owner_can_read_that(up):

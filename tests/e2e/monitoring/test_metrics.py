@@ -2,7 +2,6 @@ import json
 import re
 import shutil
 import subprocess
-import uuid
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
 from shoal.local.services import SERVICES
+from tests.support.names import fresh
 from tests.support.tools import ROOT, debian_package
 from tests.support.waiting import eventually
 
@@ -78,7 +78,7 @@ def test_the_rules_the_dashboard_and_the_manual_name_metrics_that_exist(shoal):
 
 
 def test_work_is_counted_without_a_label_that_a_customer_chose(shoal):
-    name = f"chosen{uuid.uuid4().hex}"
+    name = fresh("chosen")
     counted = [
         ("pod-launcher", "shoal_attempts_total", {"end": "succeeded"}),
         ("pod-launcher", "shoal_attempts_total", {"end": "failed"}),
@@ -104,7 +104,7 @@ def test_work_is_counted_without_a_label_that_a_customer_chose(shoal):
 
 @pytest.mark.parametrize("port", ["api", "oarfish"])
 def test_a_public_port_shows_metrics_only_to_the_operator(shoal, port):
-    customers = shoal.http.post("/token", json={"customerIds": ["*"]}).json()["all"][0]["token"]
+    customers = shoal.new_token("*")["token"]
     replies = [shoal.client(token, shoal.connection[port]).get("/metrics") for token in (None, customers, "")]
     assert [reply.status_code for reply in replies] == [200, 403, 401]
     assert "shoal_ready{" in replies[0].text
