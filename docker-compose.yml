@@ -68,7 +68,7 @@ services:
     build: {context: ., dockerfile: deploy/Dockerfile, target: agenda-api}
     environment:
       <<: *public-settings
-      SHOAL_API__DATABASE: postgresql+psycopg://shoal:${POSTGRES_PASSWORD:-shoal}@postgres/shoal
+      SHOAL_API__DATABASE: postgresql://shoal:${POSTGRES_PASSWORD:-shoal}@postgres/shoal
     ports: ["127.0.0.1:8700:8700"]
     volumes: ["agenda-api:/data"]
     networks: [default, database]

@@ -7,7 +7,7 @@ image:
 
 # A Secret that you make, with these keys:
 #   token           the operator's token
-#   database        the read model's URL: postgresql+psycopg://USER:PASSWORD@HOST/NAME
+#   database        the read model's URL: postgresql://USER:PASSWORD@HOST/NAME
 #   kafka-password  optional: sasl.password
 #   webhook-secrets optional: a JSON list of whsec_ secrets
 existingSecret: shoal
