@@ -17,7 +17,7 @@ import uvloop
 
 from shoal.local.jars import class_path
 from tests.bench import workloads
-from tests.bench.figures import percentile, report, sized
+from tests.bench.figures import WARM_UP_SECONDS, percentile, report, sized
 from tests.bench.peers import keep_to_loopback
 from tests.bench.restate_engine import Programs, install_restate, running_restate
 from tests.bench.shoal_engine import running_shoal
@@ -39,7 +39,7 @@ def main() -> None:
     parser.add_argument("--only", choices=WORKLOADS, action="append", help="one workload; may be repeated")
     parser.add_argument("--alone", action="store_true", help="Shoal without the peer, for profiling")
     parser.add_argument("--plain", action="store_true", help="a plain function in Shoal's worker, not an async one")
-    parser.add_argument("--warm-up", type=float, default=sized(20, 0.5), help="seconds, for each engine")
+    parser.add_argument("--warm-up", type=float, default=WARM_UP_SECONDS, help="seconds, for each engine")
     parser.add_argument("--seconds", type=float, default=sized(4, 0.5), help="of one timed run")
     parser.add_argument("--rounds", type=int, default=sized(3, 1))
     parser.add_argument("--quick", action="store_true", help="a tiny run")

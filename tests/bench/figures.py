@@ -46,3 +46,7 @@ def percentile(samples: Sequence[float], percent: float) -> float:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+WARM_UP_SECONDS = sized(30, 0.5)
+"""A new broker spends about this long compiling itself."""

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.bench import workloads
-from tests.bench.figures import report, sized
+from tests.bench.figures import WARM_UP_SECONDS, report, sized
 from tests.bench.shoal_engine import running_shoal
 from tests.bench.usage import Usage
 from tests.bench.workloads import check, crowd, seconds_for
@@ -41,7 +41,7 @@ def bare_rate(payload_file: Path) -> float:
 async def main() -> None:
     async with running_shoal(config={"handlers": {"inc": {"command": ADD_ONE}}}) as shoal:
         (payload_file := shoal.system.folder / "payload.json").write_text('{"n":41}')
-        await crowd(shoal.chain, sized(workloads.MANY, 4), sized(5, 0.3))
+        await crowd(shoal.chain, sized(workloads.MANY, 4), WARM_UP_SECONDS)
 
         for title, in_flight in (("many", sized(workloads.MANY, 4)), ("flood", sized(workloads.FLOOD, 16))):
             bare, ours, operations, usage = [], [], 0, Usage(shoal.pids)

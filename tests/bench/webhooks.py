@@ -16,7 +16,7 @@ from shoal.messages.oarfish import Subscribe
 from shoal.messages.topics import OARFISH_COMMANDS
 from tests.bench.figures import percentile, report, sized
 from tests.bench.usage import Usage
-from tests.support.kafka import any_kafka, write_messages
+from tests.support.kafka import write_messages
 from tests.support.receiver import envelope
 from tests.support.system import Up
 
@@ -115,7 +115,7 @@ def body_for(job):
 @asynccontextmanager
 async def running_rig():
     (port,) = free_ports(1)
-    with any_kafka() as kafka, Up(kafka, CONFIG) as shoal:
+    with Up(config=CONFIG) as shoal:
         headers = {"Authorization": f"Bearer {shoal.token}", "Content-Type": "text/plain"}
         async with aiohttp.ClientSession(headers=headers) as session:
             rig, app = Rig(shoal, session, f"http://127.0.0.1:{port}/done"), web.Application()

@@ -16,5 +16,7 @@ class KafkaConfig(Section):
     """Zero is three, or every broker if there are fewer."""
     session_timeout_seconds: Annotated[int, Meta(ge=6)] = 8
     """How long a silent replica keeps its partitions."""
+    same_machine: bool = False
+    """No client outlives the broker's machine, so fleeting topics need no fsync. `shoal up` sets it for its broker."""
     schema_registry: Annotated[str, Meta(pattern=r"^(https?://[^\s/]+(/\S*)?)?$")] = ""
     """The URL of a registry with Confluent's API, with USER:PASSWORD@ if it needs them. Turns its framing on."""

@@ -46,6 +46,7 @@ _CONSUMER = {"enable.auto.commit": False, "isolation.level": "read_committed", "
 _ALIASES = ("delivery.timeout.ms", "request.required.acks", "message.send.max.retries", "transactional.id", "group.id")
 FIXED_SETTINGS = frozenset({*_PRODUCER, *_GAPLESS, *_CONSUMER, *_ALIASES})
 """Work could be lost if these were changed."""
+_NO_FSYNC = {"flush.messages": str(2**63 - 1)}
 _SETTINGS_THAT_MATTER = ("cleanup.policy", "message.timestamp.type", "unclean.leader.election.enable")
 # Only the transactional calls flag their errors as retriable.
 _PASSING = {
@@ -116,13 +117,12 @@ class Cluster:
         """Wait for the broker, create the topics that are missing, and check those that are not."""
         cluster = cls(config)
         admin, existing = cluster.reach()
-        replicas = config.replication_factor or min(3, len(existing.brokers))
-        layout = cluster.name(LAYOUT)
+        layout, brokers = cluster.name(LAYOUT), len(existing.brokers)
         if layout not in existing.topics:
-            cluster._create(admin, [LAYOUT], 1, replicas)
+            cluster._create(admin, [LAYOUT], 1, brokers)
         cluster.layout = cluster._agree_on_layout(cluster._choose_headers())
         missing = [topic for topic in TOPICS if cluster.name(topic) not in {layout, *existing.topics}]
-        cluster._create(admin, missing, cluster.partitions, replicas)
+        cluster._create(admin, missing, cluster.partitions, brokers)
         cluster._check(admin)
         return cluster
 
@@ -171,6 +171,10 @@ class Cluster:
             self._codecs[topic] = Codec(topic, self._headers.get(topic), self._look_up)
         return self._codecs[topic]
 
+    def new_topic(self, name: str, partitions: int, settings: Mapping[str, str], brokers: int) -> NewTopic:
+        replicas = self.config.replication_factor or min(3, brokers)
+        return NewTopic(name, partitions, replicas, config={**settings, "min.insync.replicas": str(min(2, replicas))})
+
     def admin(self) -> AdminClient:
         return self._client(AdminClient, {}, {})
 
@@ -215,10 +219,9 @@ class Cluster:
             consumer.close()
 
     @until_kafka_answers
-    def _create(self, admin: AdminClient, topics: list[Topic], partitions: int, replicas: int) -> None:
-        safety = {"min.insync.replicas": str(min(2, replicas))}
+    def _create(self, admin: AdminClient, topics: list[Topic], partitions: int, brokers: int) -> None:
         wanted = [
-            NewTopic(self.name(topic), partitions if topic.partitioned else 1, replicas, config=topic.settings | safety)
+            self.new_topic(self.name(topic), partitions if topic.partitioned else 1, self._settings_of(topic), brokers)
             for topic in topics
         ]
         for creation in (admin.create_topics(wanted) if wanted else {}).values():
@@ -227,6 +230,10 @@ class Cluster:
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise
+
+    def _settings_of(self, topic: Topic) -> dict[str, str]:
+        """Only a power cut loses what was not synced, and on one machine that ends all who could have missed it."""
+        return topic.settings | (_NO_FSYNC if topic.is_fleeting and self.config.same_machine else {})
 
     def _choose_headers(self) -> dict[bytes, str]:
         """Gives the schema behind each header that this replica will write."""

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable
 
-from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 LEADERS_KEPT_SECONDS = 60
@@ -19,9 +19,7 @@ class Offsets:
         """-1 for a partition that has nothing as late as a given time. Raises KafkaException."""
         # Left to find the leaders itself, the client can crash the process, and goes on quoting a leader's old epoch.
         if time.monotonic() > self._leaders_known_until.get(topic, 0):
-            found = await asyncio.to_thread(self._admin.list_topics, topic, self._timeout_seconds)
-            if error := found.topics[topic].error:
-                raise KafkaException(error)
+            await asyncio.to_thread(learn_leaders, self._admin, topic, self._timeout_seconds)
             self._leaders_known_until[topic] = time.monotonic() + LEADERS_KEPT_SECONDS
         wanted = {TopicPartition(topic, partition): where for partition in partitions}
         answers = self._admin.list_offsets(
@@ -33,3 +31,10 @@ class Offsets:
             self._leaders_known_until.pop(topic, None)
             raise
         return {place.partition: answer.offset for place, answer in zip(answers, offsets, strict=True)}
+
+
+def learn_leaders(client: AdminClient | Producer | Consumer, topic: str, timeout_seconds: float) -> None:
+    """Raises KafkaException unless the client now knows who leads each of the topic's partitions."""
+    found = client.list_topics(topic, timeout=timeout_seconds).topics[topic]
+    if found.error or any(partition.leader < 0 for partition in found.partitions.values()):
+        raise KafkaException(found.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))

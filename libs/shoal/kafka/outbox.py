@@ -11,6 +11,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from shoal.kafka.cluster import Cluster
 from shoal.kafka.codec import split
+from shoal.kafka.gathering import Gathering
 from shoal.kafka.outage import Outage
 from shoal.messages.base import Message
 from shoal.messages.topics import Topic
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 BACKLOG_BYTES = 128 << 20
 LINGER_SECONDS = 0.002
+"""While the broker has yet to confirm the last write."""
 
 
 class KafkaUnavailable(Exception):
@@ -35,6 +37,7 @@ class Outbox:
         )
         self._batches: dict[tuple[Topic, int], tuple[list[Message], list[asyncio.Future[None]]]] = {}
         self._sent_bytes = self._confirmed_bytes = 0
+        self._gathering, self._last_messages = Gathering(), 0
         self._closed = False
         self._poller = threading.Thread(target=self._poll, name="outbox", daemon=True)
         self._poller.start()
@@ -53,10 +56,9 @@ class Outbox:
         """It arrives, in order, unless this process dies first."""
         batch = self._batches.get((topic, partition))
         if batch is None:
-            if not self._batches and self._sent_bytes == self._confirmed_bytes:
-                self._loop.call_soon(self._write)
-            elif not self._batches:  # the broker is busy with the last write, so let this one fill
-                self._loop.call_later(LINGER_SECONDS, self._write)
+            if not self._batches:
+                linger_seconds = LINGER_SECONDS if self._sent_bytes > self._confirmed_bytes else 0
+                self._loop.call_later(self._gathering.seconds_after(self._last_messages) or linger_seconds, self._write)
             batch = self._batches[topic, partition] = ([], [])
         batch[0].append(message)
 
@@ -85,6 +87,7 @@ class Outbox:
 
     def _write(self) -> None:
         batches, self._batches = self._batches, {}
+        self._last_messages = sum(len(messages) for messages, _ in batches.values())
         for (topic, partition), (messages, waiters) in batches.items():
             values = [self._cluster.codec_for(topic).encode(run) for run in split(messages)]
             for value in values:

@@ -21,8 +21,6 @@ from shoal.local.ports import LOOPBACK
 _JAVA_OPTIONS = (
     "-XX:+UseSerialGC",
     "-XX:-UsePerfData",
-    # On a small machine the optimising compiler takes more CPU, for minutes, than its code gives back.
-    "-XX:TieredStopAtLevel=1",
     "-Djava.awt.headless=true",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     "-Dorg.slf4j.simpleLogger.showDateTime=true",

@@ -122,6 +122,8 @@ class Supervisor:
         """The settings as they were read, so that a service that restarts does not see a half-edited file."""
         settings: dict[str, dict[str, object]] = msgspec.to_builtins(self._config, enc_hook=str)
         settings["kafka"]["client"] = self._client
+        if self._broker:
+            settings["kafka"]["same_machine"] = True
         for section in PUBLIC:
             settings[section]["port"] = self._ports[section]
         return {

@@ -44,6 +44,8 @@ class Topic:
     holds_secrets: bool = False
     patient: frozenset[type[Message]] = frozenset()
     """Messages that nobody is waiting on, so they may be held a moment to share a write."""
+    is_fleeting: bool = False
+    """Its records are for processes that run now: one that starts later makes no use of them."""
 
     @property
     def settings(self) -> dict[str, str]:
@@ -147,6 +149,7 @@ TASKS: dict[runners.RunnerService, Topic] = {
         (runners.Task, runners.StopAttempt),
         _kept(1),
         holds_secrets=True,
+        is_fleeting=True,
     )
     for service in get_args(runners.RunnerService)
 }
@@ -154,7 +157,9 @@ LOGS = Topic("logs", "Logs", "What attempts print", "none", (runners.LogLines,),
 WORKSPACES = Topic(
     "workspaces", "Workspaces", "Workspaces to remove", "none", (runners.WorkspaceReleased,), partitioned=False
 )
-STATUS = Topic("status", "Statuses", "Each replica's health", "none", (base.ServiceStatus,), _kept(1), False)
+STATUS = Topic(
+    "status", "Statuses", "Each replica's health", "none", (base.ServiceStatus,), _kept(1), False, is_fleeting=True
+)
 DEAD_LETTERS = Topic(
     "dead-letters", "DeadLetters", "Parked records", "none", (base.DeadLetter,), _kept(14), False, True
 )
@@ -178,7 +183,14 @@ OARFISH = _feed(
     patient=set(oarfish.EVENTS) - {base.Answer},
 )
 OARFISH_ANSWERS = Topic(
-    "oarfish.answers", "OarfishAnswers", "Answers to oarfish's own routes", "none", (base.Answer,), _kept(1), False
+    "oarfish.answers",
+    "OarfishAnswers",
+    "Answers to oarfish's own routes",
+    "none",
+    (base.Answer,),
+    _kept(1),
+    False,
+    is_fleeting=True,
 )
 
 HATCHERY_COMMANDS = _inbox("hatchery.commands", "HatcheryCommands", "The registry's inbox", "none", hatchery.COMMANDS)

@@ -9,12 +9,11 @@ from functools import cache
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
-from confluent_kafka.cimpl import NewTopic
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from shoal.config.hatchery import HatcheryConfig
 from shoal.kafka.cluster import Cluster, take
-from shoal.kafka.offsets import Offsets
+from shoal.kafka.offsets import Offsets, learn_leaders
 from shoal.kafka.outbox import KafkaUnavailable
 from shoal.messages.topics import LAYOUT, STREAM
 from shoal.stubs.scynet_pb2 import DataMessage
@@ -25,14 +24,6 @@ logger = logging.getLogger(__name__)
 PATIENCE_SECONDS = 10
 READERS = 4
 _PATIENCE = stop_after_delay(PATIENCE_SECONDS)
-
-
-def gathering_seconds(callers: int) -> float:
-    """How long to let calls gather for the next request, after one that so many shared.
-
-    It is less than gRPC itself spends on that many calls, so it saves requests without leaving the callers idle.
-    """
-    return min(callers * 0.0002, 0.005)
 
 
 class Broker:
@@ -63,21 +54,19 @@ class Broker:
 
     def _create(self, topic: str, partitions: int) -> None:
         found = self.producer().list_topics(self._cluster.name(LAYOUT), timeout=PATIENCE_SECONDS)
-        replicas = self._cluster.config.replication_factor or min(3, len(found.brokers))
         retention_ms = self._config.stream_retention_seconds * 1000
         settings = STREAM.settings | {
             "message.timestamp.type": "CreateTime",  # a seek finds a place in the publish order by it
             "retention.ms": str(retention_ms),
-            "min.insync.replicas": str(min(2, replicas)),
         }
-        wanted = NewTopic(topic, partitions, replicas, config=settings)
+        wanted = self._cluster.new_topic(topic, partitions, settings, len(found.brokers))
         try:
             self._admin().create_topics([wanted], request_timeout=PATIENCE_SECONDS)[topic].result()
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise
         for client in (self._admin(), self.producer()):
-            _learn_leaders(client, topic)
+            _await_leaders(client, topic)
 
     @retry(retry=retry_if_exception_type(KafkaUnavailable), wait=wait_fixed(0.05), stop=_PATIENCE, reraise=True)
     async def offsets(self, topic: str, partitions: int, where: OffsetSpec) -> list[int]:
@@ -97,7 +86,7 @@ class Broker:
         consumer, deadline = self._consumer(), time.monotonic() + PATIENCE_SECONDS
         entries: list[Entry] = []
         try:
-            _learn_leaders(consumer, topic)
+            _await_leaders(consumer, topic)
             consumer.assign([TopicPartition(topic, partition, start)])
             while time.monotonic() < deadline:
                 for record in take(consumer, 0.5):
@@ -129,8 +118,6 @@ class Broker:
 
 
 @retry(retry=retry_if_exception_type(KafkaException), wait=wait_fixed(0.01), stop=_PATIENCE, reraise=True)
-def _learn_leaders(client: AdminClient | Producer | Consumer, topic: str) -> None:
+def _await_leaders(client: AdminClient | Producer | Consumer, topic: str) -> None:
     """Left to itself, a client is slow to ask for them, and once told that a topic is unknown it asks no more."""
-    found = client.list_topics(topic, timeout=PATIENCE_SECONDS).topics[topic]
-    if found.error or any(partition.leader < 0 for partition in found.partitions.values()):
-        raise KafkaException(found.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+    learn_leaders(client, topic, PATIENCE_SECONDS)

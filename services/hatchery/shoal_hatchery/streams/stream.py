@@ -11,10 +11,11 @@ from confluent_kafka import KafkaError, KafkaException, Producer, murmur2
 from confluent_kafka import Message as KafkaRecord
 from confluent_kafka.admin import OffsetSpec
 
+from shoal.kafka.gathering import Gathering
 from shoal.kafka.outbox import BACKLOG_BYTES, KafkaUnavailable
 from shoal.messages.hatchery import StreamChanged
 from shoal.stubs.scynet_pb2 import DataMessage
-from shoal_hatchery.streams.broker import Broker, gathering_seconds
+from shoal_hatchery.streams.broker import Broker
 from shoal_hatchery.streams.records import ENTRY_BYTES, OFFSET_MASK, PARTITION_SHIFT, Entry, encode
 
 SCAN_BYTES = 4 << 20
@@ -35,12 +36,13 @@ class Writer:
         self._wanted.set()
 
     async def run(self) -> None:
+        gathering = Gathering()
         while True:
             await self._wanted.wait()
             producer, quiet_turns = self._broker.producer(), 0
             while self._busy:
                 callers = sum(stream.write(producer) for stream in self._busy)
-                await asyncio.sleep(max(0.001, gathering_seconds(callers)) if quiet_turns < 50 else 0.01)
+                await asyncio.sleep(max(0.001, gathering.seconds_after(callers)) if quiet_turns < 50 else 0.01)
                 quiet_turns = 0 if producer.poll(0) else quiet_turns + 1
                 self._busy = {stream for stream in self._busy if stream.settle()}
             self._wanted.clear()

@@ -5,11 +5,12 @@ import time
 from collections.abc import Iterable, Sequence
 
 from shoal.domain.problems import Refusal
+from shoal.kafka.gathering import Gathering
 from shoal.kafka.outbox import KafkaUnavailable
 from shoal.messages.hatchery import SubscriptionChanged
 from shoal.stubs.scynet_pb2 import DataMessage
 from shoal.stubs.streams_pb2 import Settlement
-from shoal_hatchery.streams.broker import PATIENCE_SECONDS, Broker, gathering_seconds
+from shoal_hatchery.streams.broker import PATIENCE_SECONDS, Broker
 from shoal_hatchery.streams.deliveries import READY_BYTES, Deliveries, Lane
 from shoal_hatchery.streams.group import Commit, Group
 from shoal_hatchery.streams.progress import Progress
@@ -34,7 +35,7 @@ class Subscription:
         self._is_closed = False
         self.waiting_pulls: dict[asyncio.Future[None], None] = {}
         self._committers: list[asyncio.Future[None]] = []
-        self._tasks = Tasks()
+        self._tasks, self._gathering = Tasks(), Gathering()
         stream.listeners.append(self._offer)
 
     def _start_from(self, restored: Iterable[Progress | None]) -> Deliveries:
@@ -131,7 +132,7 @@ class Subscription:
                     committed.set_exception(fault)
                 else:
                     committed.set_result(None)
-            await asyncio.sleep(gathering_seconds(len(waiting) - 1))
+            await asyncio.sleep(self._gathering.seconds_after(len(waiting)))
 
     def wake(self) -> None:
         for waker in self.waiting_pulls:
