@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
 from io import BytesIO
-from typing import Any, NamedTuple
+from types import NoneType
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
@@ -49,7 +50,7 @@ class Codec:
         """It writes with `header`, or else the schema's fingerprint. `look_up` is asked about headers that are new."""
         self._name, self._look_up = topic.schema, look_up
         self._classes = {f"shoal.{cls.__name__}": cls for cls in topic.messages}
-        self._names = {cls: name for name, cls in self._classes.items()}
+        self._branches = {cls: (name, _optional_records(cls)) for name, cls in self._classes.items()}
         own_header, self._schema = load_schema(schema_json(topic))
         self.header = header or own_header
         # Earlier schemas are kept as NAME.N.avsc, so that their records stay readable.
@@ -58,13 +59,15 @@ class Codec:
         self._of_other_releases: set[bytes] = set()
 
     def encode(self, messages: Sequence[Message], stamp: Stamp | None = None) -> bytes:
-        names = self._names
-        plain = msgspec.to_builtins(messages, builtin_types=(bytes,))
-        datum = {
-            "stamp": stamp and ("shoal.Stamp", msgspec.structs.asdict(stamp)),
-            # Naming the branch saves fastavro from trying each.
-            "messages": [(names[type(message)], fields) for message, fields in zip(messages, plain, strict=True)],
-        }
+        # Naming a union's branch saves fastavro from trying each.
+        named = []
+        for message, fields in zip(messages, msgspec.to_builtins(messages, builtin_types=(bytes,)), strict=True):
+            name, optional = self._branches[type(message)]
+            for field, record in optional:
+                if fields[field] is not None:
+                    fields[field] = record, fields[field]
+            named.append((name, fields))
+        datum = {"stamp": stamp and ("shoal.Stamp", msgspec.structs.asdict(stamp)), "messages": named}
         buffer = BytesIO()
         buffer.write(self.header)
         schemaless_writer(buffer, self._schema, datum)
@@ -114,6 +117,13 @@ class Codec:
         if found.is_shoals and own_header not in self._writers:
             self._of_other_releases.add(header)
         return self._writers.setdefault(header, self._writers.get(own_header, writer))
+
+
+@cache
+def _optional_records(cls: type[Message]) -> list[tuple[str, str]]:
+    """Each field that holds a message or nothing, and that message's Avro name."""
+    options = ((field.name, get_args(field.type)) for field in msgspec.structs.fields(cls))
+    return [(name, f"shoal.{types[0].__name__}") for name, types in options if NoneType in types]
 
 
 def split(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:
