@@ -5,10 +5,10 @@ import logging
 import time
 from collections.abc import Mapping
 
+from shoal.domain.credit import Credit
 from shoal.stubs.workers_pb2 import Failure, Orders, Reports, Task
 from shoal.worker.attempt import Attempt, Handler, PermanentFailure
 from shoal.worker.batches import FULL_BYTES, Batches
-from shoal.worker.credit import Credit
 from shoal.worker.lanes import Lanes
 
 logger = logging.getLogger("shoal.worker")

@@ -9,10 +9,10 @@ import time
 import pytest
 
 from shoal import Cancelled
+from shoal.domain.credit import MOST_AHEAD, Credit
 from shoal.stubs.workers_pb2 import Failure, Reports
 from shoal.worker import lanes, pool, watchdog
 from shoal.worker.batches import FULL_BYTES, Batches
-from shoal.worker.credit import MOST_AHEAD, Credit
 
 
 class Gate:

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from shoal.config import Config, ConfigError
 from shoal.config.launcher import HandlerConfig
+from shoal.domain.credit import Credit
 from shoal.kafka.runners import Runners
 from shoal.messages.runners import AttemptFailed, Outcome, StopAttempt, Task
 from shoal.named_secrets import SecretStore, SecretUnavailable
@@ -20,11 +21,10 @@ from shoal_pod_launcher.processes.attempt import ProcessAttempt, Program, Surrou
 from shoal_pod_launcher.processes.warden import Warden
 from shoal_pod_launcher.workspaces import Workspaces
 
-TASKS_AHEAD = 48
+AHEAD_SECONDS = 0.1
 QUICK_IN_A_ROW = 16
 LONGEST_WAIT_SECONDS = 0.2
-OUTCOMES_TOGETHER = 16
-OUTCOME_DELAY_SECONDS = 0.015
+OUTCOME_DELAY_SECONDS = 0.04
 
 
 class ProcessPool:
@@ -47,7 +47,7 @@ class ProcessPool:
         self._slots = config.launcher.concurrency
         self._running: dict[str, ProcessAttempt] = {}
         self._waiting: dict[str, tuple[Task, float]] = {}
-        self._quick_in_a_row = 0
+        self._credit, self._quick_in_a_row, self._busy_since = Credit(AHEAD_SECONDS), 0, 0.0
         self._wait_timer: asyncio.TimerHandle | None = None
         self._ended_unreported: list[tuple[Task, Outcome]] = []
         self._report_timer: asyncio.TimerHandle | None = None
@@ -60,6 +60,8 @@ class ProcessPool:
         if task.extras and task.extras.adopt:
             self.runner.finish(task, AttemptFailed(task.attempt_id, "the launcher that ran it was lost", "lost"))
         elif len(self._running) < self._slots:
+            if not self._running:
+                self._busy_since = time.monotonic()
             self._launch(task)
         else:
             self._waiting[task.attempt_id] = task, time.monotonic()
@@ -102,12 +104,10 @@ class ProcessPool:
         del self._running[attempt.task.attempt_id]
         self._ended_unreported.append((attempt.task, outcome))
         self._quick_in_a_row = 0 if attempt.is_long else self._quick_in_a_row + 1
-        if self._quick_in_a_row >= QUICK_IN_A_ROW and self.runner.window == self._slots:
-            self.runner.resize(self._slots + TASKS_AHEAD)
         while self._waiting and len(self._running) < self._slots:
             self._launch(self._waiting.pop(next(iter(self._waiting)))[0])
         # A record costs every service a wake-up. While there is work in hand, outcomes wait a little to share one.
-        if not self._waiting or len(self._ended_unreported) >= OUTCOMES_TOGETHER:
+        if len(self._ended_unreported) >= len(self._waiting):
             self._report()
         elif not self._report_timer:
             self._report_timer = asyncio.get_running_loop().call_later(OUTCOME_DELAY_SECONDS, self._report)
@@ -120,6 +120,10 @@ class ProcessPool:
         ended, self._ended_unreported, self._report_timer = self._ended_unreported, [], None
         for task, outcome in ended:
             self.runner.finish(task, outcome)
+        self._credit.note(len(ended), time.monotonic() - self._busy_since)
+        self._busy_since, window = time.monotonic(), self._slots + self._credit.ahead
+        if self._quick_in_a_row >= QUICK_IN_A_ROW and self.runner.window not in (0, window):
+            self.runner.resize(window)
 
     def _check_waiting(self) -> None:
         self._wait_timer = None
@@ -132,6 +136,7 @@ class ProcessPool:
 
     def _hand_back(self, window: int) -> None:
         self._quick_in_a_row = 0
+        self._credit.reset()
         self.runner.resize(window)
         self._report()
         for task, _ in self._waiting.values():
