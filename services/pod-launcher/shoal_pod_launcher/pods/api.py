@@ -20,6 +20,8 @@ from shoal_pod_launcher.pods.model import HANDLER, Pod
 from shoal_pod_launcher.transcript import Lines
 
 CALLS_AT_ONCE = 32
+CREATIONS_AT_ONCE = 16
+"""A queue of new pods must not hold up the Secrets that the pods before them are waiting for."""
 PAGE = 250
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CALL = aiohttp.ClientTimeout(total=60, sock_connect=10)
@@ -67,7 +69,7 @@ class Api:
         # The default looks for proxies and a .netrc, in a thread, for every request.
         proxied = any(name.lower() == "https_proxy" for name in os.environ)
         self._configuration.client_session_kwargs = {"read_bufsize": 1 << 16, "trust_env": proxied}
-        self._calls = asyncio.Semaphore(CALLS_AT_ONCE)
+        self._calls, self._creations = asyncio.Semaphore(CALLS_AT_ONCE), asyncio.Semaphore(CREATIONS_AT_ONCE)
 
     @classmethod
     async def connect(cls, settings: KubernetesConfig, folder: Path) -> "Api":
@@ -88,7 +90,8 @@ class Api:
         await self._client.close()  # type: ignore[no-untyped-call]
 
     async def create_pod(self, manifest: bytes) -> Pod:
-        return _decode_pod(await self._call("POST", "pods", body=manifest))
+        async with self._creations:
+            return _decode_pod(await self._call("POST", "pods", body=manifest))
 
     async def create_secret(self, manifest: bytes) -> None:
         with _unless("AlreadyExists"):
