@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 from confluent_kafka import KafkaException, TopicPartition
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ConfigSource, NewPartitions
 
 from shoal.config import Config, ConfigError
 from shoal.config.kafka import KafkaConfig
@@ -20,7 +20,7 @@ from shoal.kafka.log import KafkaLog, Outputs
 from shoal.kafka.marks import advance
 from shoal.kafka.outbox import Outbox
 from shoal.kafka.owner import Output
-from shoal.messages.topics import AGENDAS, COMMANDS, DEAD_LETTERS, SCHEDULER_STATE
+from shoal.messages.topics import AGENDAS, COMMANDS, DEAD_LETTERS, SCHEDULER_STATE, TASKS, TOPICS
 from tests.support.kafka import new_cluster, read_messages, write_messages
 from tests.support.tally import ABANDONED, Tally, TallyByTens, counts, order
 from tests.support.waiting import eventually, eventually_async
@@ -101,6 +101,25 @@ def test_state_timers_and_effects_survive_a_stop_a_crash_and_a_lost_disk(cluster
     assert counts(read_messages(cluster, AGENDAS.events))[:2] == [("a", 1), ("a", 2)]
     assert counts(read_messages(cluster, AGENDAS.events)).count(("a", 2)) == 2
     assert (first.calls.made, second.calls.made, third.calls.made) == (["done"], ["open"], ["open"])
+
+
+def test_a_bulk_load_is_checkpointed_without_waiting_for_the_clock(cluster, start, monkeypatch):
+    for name, value in (("CHECKPOINT_MS", 10**9), ("QUIET_CHECKPOINT_MS", 10**9), ("MOST_UNSAVED_WORK", 50)):
+        monkeypatch.setattr(host_module, name, value)
+    start()
+    write_messages(cluster, COMMANDS, *[order("a")] * 60)
+    eventually(lambda: counts(read_messages(cluster, AGENDAS.view)) == [("a", 60)])
+
+
+@pytest.mark.parametrize("same_machine", [False, True])
+def test_only_fleeting_topics_go_without_fsync_and_only_on_one_machine(kafka, same_machine):
+    with new_cluster(kafka, same_machine=same_machine) as cluster:
+        resources = {ConfigResource("topic", cluster.name(topic)): topic.name for topic in TOPICS}
+        admin = cluster.admin()
+        described = admin.describe_configs(list(resources))
+        settings = {name: described[resource].result()["flush.messages"] for resource, name in resources.items()}
+    unsynced = {name for name, it in settings.items() if it.source == ConfigSource.DYNAMIC_TOPIC_CONFIG.value}
+    assert unsynced == ({"status", "oarfish.answers", *(it.name for it in TASKS.values())} if same_machine else set())
 
 
 def test_a_new_version_takes_over_after_a_crash(cluster, start):

@@ -160,7 +160,10 @@ def test_the_tenth_lost_attempt_fails_its_operation():
         stage.wait(40)
         stage.fail("a", retry="lost")
     stage.wait(40)
-    assert (stage.running, "10 attempts were lost" in stage.status().reason) == (set(), True)
+    assert (stage.running, "10 attempts were lost (scheduler.maximum_lost_attempts)" in stage.status().reason) == (
+        set(),
+        True,
+    )
 
 
 def test_the_last_hundred_attempts_are_kept():

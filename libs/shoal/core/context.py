@@ -1,7 +1,7 @@
 """A core, and all that it may know of the world."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from shoal.core.tables import NEVER_MS, Archive, Change, Row, Stored, Table, View
@@ -93,6 +93,9 @@ class Core(ABC):
     @abstractmethod
     def abandon(self, cause: Message | Timer, reason: str) -> None:
         """Called in place of a step that threw, on the state from before it: fail whatever the step was about."""
+
+    def begin_record(self, messages: Sequence[Any]) -> None:  # noqa: B027
+        """Called before an inbox record's first message, to read ahead. It may change nothing."""
 
     def end_record(self) -> None:  # noqa: B027
         """Called after an inbox record's last message, for outputs that are cheaper in bulk."""

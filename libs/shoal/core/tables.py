@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
 from shoal.messages.base import Message
 from shoal.messages.topics import Feed, Topic
 
 Row = TypeVar("Row")
+StoredRow = tuple[str, str, bytes | None, int]
+"""A table, a key, a value (None deletes) and when it expires (0 for a live row)."""
 NEVER_MS = 1 << 62
 _encode = msgpack.Encoder().encode
 
@@ -20,21 +22,18 @@ class Stored(Protocol):
 
     def live(self, table: str) -> Iterable[tuple[str, bytes]]: ...
     def get(self, table: str, key: str) -> bytes | None: ...
+    def get_small(self, table: str, keys: Sequence[str]) -> dict[str, bytes | None]: ...
     def starting_with(self, table: str, prefix: str) -> Iterable[tuple[str, bytes]]: ...
     def after(self, table: str, key: str, at_most: int) -> Iterable[tuple[str, bytes]]: ...
     def by_expiry(self, table: str) -> Iterator[tuple[int, str]]: ...
 
 
-class Change(NamedTuple):
+class Change(Struct, gc=False):
     """One row's part in a checkpoint."""
 
-    table: str
-    key: str
-    value: bytes | None
-    """None deletes the row."""
-    expires_ms: int
-    view_topic: Topic | None
-    view: Callable[[], Sequence[Message]]
+    row: StoredRow
+    view_topic: Topic | None = None
+    view: Callable[[], Sequence[Message]] = tuple
     """Another thread may call it."""
 
 
@@ -54,8 +53,8 @@ class View(Generic[Row]):
 def _change(table: str, key: str, row: Row | None, expires_ms: int, view: View[Row] | None) -> Change:
     topic = view.feed.view if view else None
     if row is None:
-        return Change(table, key, None, 0, topic, tuple)
-    return Change(table, key, _encode(row), expires_ms, topic, view.promise(row) if view else tuple)
+        return Change((table, key, None, 0), topic)
+    return Change((table, key, _encode(row), expires_ms), topic, view.promise(row) if view else tuple)
 
 
 class Table(Generic[Row]):
@@ -123,14 +122,19 @@ class Archive(Generic[Row]):
         self._decode = msgpack.Decoder(row_type).decode
         self._uncommitted: dict[str, tuple[int, Row | None]] = {}
         self._changed: set[str] = set()
+        self._expected: dict[str, bytes | None] = {}
         self.next_expiry_ms = next(stored.by_expiry(name), (NEVER_MS, ""))[0]
         """No row expires before this."""
 
     def get(self, key: str) -> Row | None:
         if key in self._uncommitted:
             return self._uncommitted[key][1]
-        value = self._stored.get(self._name, key)
+        value = self._expected[key] if key in self._expected else self._stored.get(self._name, key)
         return None if value is None else self._decode(value)
+
+    def expect(self, keys: Iterable[str]) -> None:
+        """These are about to be asked for, and are cheaper to read together."""
+        self._expected = self._stored.get_small(self._name, [key for key in keys if key not in self._uncommitted])
 
     def put(self, key: str, row: Row, expires_ms: int = NEVER_MS) -> None:
         self._uncommitted[key] = (expires_ms, row)
@@ -185,3 +189,4 @@ class Archive(Generic[Row]):
     def committed(self) -> None:
         """The changes last taken are now in the store."""
         self._uncommitted = {key: self._uncommitted[key] for key in self._changed}
+        self._expected = {}

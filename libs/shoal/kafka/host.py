@@ -27,8 +27,10 @@ logger = logging.getLogger(__name__)
 
 CHECKPOINT_MS = 2000
 QUIET_CHECKPOINT_MS = 20_000
-"""While fewer than QUIET_RECORDS would have to be replayed. Heartbeats alone should not cost transactions."""
-QUIET_RECORDS = 200
+"""While less than QUIET_WORK would have to be replayed. Heartbeats alone should not cost transactions."""
+QUIET_WORK = 200
+MOST_UNSAVED_WORK = 30_000
+"""Changes stay in memory until they are committed, so reading may run only this far ahead of the checkpoints."""
 LONGEST_POLL_MS = 500
 
 
@@ -49,6 +51,10 @@ class _Held:
     replays_until: int | None
     """The inbox's end when it was restored, or None once that has been reached."""
     saved_ms: int
+
+    def checkpoint(self) -> None:
+        self.owner.checkpoint()
+        self.saved_ms = _local_ms()
 
 
 class Host:
@@ -174,6 +180,9 @@ class Host:
                 if self._effects:
                     self._effects.drop(partition)
                 consumer.seek(TopicPartition(self._inbox, partition, self._restore(consumer, held)))
+            if held.owner.unsaved_work > MOST_UNSAVED_WORK:
+                held.owner.finish_checkpoint(wait=True)
+                held.checkpoint()
         if records and not records[0].error():
             count_batch(len(records), records[0].timestamp()[1])
 
@@ -188,10 +197,9 @@ class Host:
         if effects and self._effects:
             self._effects.perform(owner.partition, effects)
         has_more = owner.finish_checkpoint()
-        interval_ms = CHECKPOINT_MS if owner.unsaved_records >= QUIET_RECORDS else QUIET_CHECKPOINT_MS
-        if owner.unsaved_records and local_ms - held.saved_ms >= interval_ms:
-            owner.checkpoint()
-            held.saved_ms = _local_ms()
+        interval_ms = CHECKPOINT_MS if owner.unsaved_work >= QUIET_WORK else QUIET_CHECKPOINT_MS
+        if owner.unsaved_work and local_ms - held.saved_ms >= interval_ms:
+            held.checkpoint()
         wait_ms = owner.tick_if_due(local_ms)
         return 0 if has_more else wait_ms
 

@@ -39,21 +39,24 @@ class Outputs:
         elif self._held_since_ms is None:
             self._held_since_ms = local_ms
         elif local_ms >= self._held_since_ms + PATIENCE_MS:
-            self.flush(0.1)
+            self._release_all()
         # Waiting here for the broker lets the next batch of input gather.
         self._producer.flush(0.1)
         return None if self._held_since_ms is None else self._held_since_ms + PATIENCE_MS - local_ms
 
     def flush(self, timeout_seconds: float) -> bool:
         """Says whether the broker has everything."""
-        for topic in list(self._held):
-            self._release(topic)
-        self._held_since_ms = None
+        self._release_all()
         return self._producer.flush(timeout_seconds) == 0
 
     def discard(self) -> None:
         self._held.clear()
         self._producer.purge()
+
+    def _release_all(self) -> None:
+        for topic in list(self._held):
+            self._release(topic)
+        self._held_since_ms = None
 
     def _release(self, topic: Topic) -> None:
         for output in self._held.pop(topic):

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from shoal.core import Context, Core, Timer
-from shoal.core.tables import Change
+from shoal.core.tables import Change, StoredRow
 from shoal.kafka.codec import Batch, Codec, Undecodable, codec_for, split
 from shoal.kafka.marks import Marks, advance
-from shoal.kafka.store import Store, StoredRow
+from shoal.kafka.store import Store
 from shoal.messages.base import DeadLetter, Message, Stamp, StateRow, Tick, ViewPosition
 from shoal.messages.topics import DEAD_LETTERS, MAXIMUM_RECORD_BYTES, Topic
 
@@ -38,7 +38,7 @@ class Record(NamedTuple):
     value: bytes | None
 
 
-class Output(NamedTuple):
+class Output(msgspec.Struct, frozen=True, gc=False):
     topic: Topic
     partition: int
     key: str
@@ -91,7 +91,7 @@ class Owner:
         self._core_type, self._store, self._log, self._codecs = core_type, store, log, codecs
         self._new_context = partial(Context, partition, partitions, partition_of, store)
         self._poisoned: dict[Step, str] = {}
-        self._committing: tuple[Future[int], list[Change]] | None = None
+        self._committing: tuple[Future[int], list[StoredRow]] | None = None
         self._skew_ms: int | None = None
         self._ticked_ms: int | None = None
         self.partition = partition
@@ -104,7 +104,8 @@ class Owner:
         self.context = self._new_context()
         self.context.now_ms = position.now_ms
         self.core = self._core_type(self.context)
-        self.unsaved_records = 0
+        self.unsaved_work = 0
+        """Since the last checkpoint began: a step counts one, and so does a kilobyte of input."""
         if position.version != self.core.VERSION:
             # The epoch is committed before anything is sent in it, so no two versions ever share one.
             position.epoch, position.version, position.announced = position.epoch + 1, self.core.VERSION, saved is None
@@ -153,7 +154,7 @@ class Owner:
             raise Rewind from error
         self._send(outputs)
         position.next_offset, position.now_ms = record.offset + 1, context.now_ms
-        self.unsaved_records += 1
+        self.unsaved_work += max(1, self._steps) + len(record.value or b"") // 1000
         if self._poisoned and record.offset >= max(self._poisoned)[0]:
             self._save_past_poison()
 
@@ -171,6 +172,7 @@ class Owner:
             return None
         if reason := self._poisoned.get((record.offset, WHOLE_RECORD)):
             return self._give_up_on(messages, reason)
+        self.core.begin_record(messages)
         for message in messages:
             if type(message) is Tick:
                 self._ticked_ms, self._skew_ms = None, record.time_ms - local_ms
@@ -259,41 +261,44 @@ class Owner:
 
     def _begin_commit(self) -> None:
         changes = self.context.take_changes()
-        changes.append(Change(POSITION, "", msgspec.msgpack.encode(self._position), 0, None, tuple))
+        changes.append(Change((POSITION, "", msgspec.msgpack.encode(self._position), 0)))
         reached = ViewPosition(self._stamp(self._position.next_offset - 1, _LAST_INDEX), self._position.now_ms)
         # Encoding is left to the log's thread, so the core does not wait for it.
-        outputs = chain(self._view_outputs(changes, reached), self._state_outputs(changes))
-        self._committing = self._log.commit(outputs), changes
-        self.unsaved_records = 0
+        rows = [change.row for change in changes]
+        self._committing = (
+            self._log.commit(chain(self._view_outputs(changes, reached), self._state_outputs(rows))),
+            rows,
+        )
+        self.unsaved_work = 0
 
     def _view_outputs(self, changes: list[Change], reached: ViewPosition) -> Iterator[Output]:
-        for table, key, _, _, topic, view in changes:
-            if topic:
-                events = view()
-                yield Output(
-                    topic, self.partition, f"{table}/{key}", self._codecs(topic).encode(events) if events else None
-                )
+        for change in changes:
+            if topic := change.view_topic:
+                (table, key, _, _), events = change.row, change.view()
+                value = self._codecs(topic).encode(events) if events else None
+                yield Output(topic, self.partition, f"{table}/{key}", value)
         for topic in dict.fromkeys(change.view_topic for change in changes if change.view_topic):
             yield Output(topic, self.partition, f"{POSITION}/", self._codecs(topic).encode([reached]))
 
-    def _state_outputs(self, changes: list[Change]) -> Iterator[Output]:
+    def _state_outputs(self, rows: list[StoredRow]) -> Iterator[Output]:
         topic = self.core.STATE
         encode = self._codecs(topic).encode
-        for table, key, value, expires_ms, _, _ in changes:
+        for table, key, value, expires_ms in rows:
             yield Output(topic, self.partition, f"{table}/{key}", value and encode([StateRow(value, expires_ms)]))
 
     def finish_checkpoint(self, wait: bool = False) -> bool:
         """Without `wait`, a few rows at a time, so that the inbox is not kept waiting. Says whether more are ready."""
         if self._committing is None or not (wait or self._committing[0].done()):
             return False
-        (commit, changes), self._committing = self._committing, None
+        (commit, rows), self._committing = self._committing, None
         reached = commit.result() + 1, self._position.now_ms
-        if not wait and len(changes) > ROWS_AT_A_TIME:
+        if not wait and len(rows) > ROWS_AT_A_TIME:
             # The store keeps its old position, so after a crash it reads these rows again.
-            self._store.apply([changes.pop()[:4] for _ in range(ROWS_AT_A_TIME)], *self._store.position())
-            self._committing = commit, changes
+            self._store.apply(rows[-ROWS_AT_A_TIME:], *self._store.position())
+            del rows[-ROWS_AT_A_TIME:]
+            self._committing = commit, rows
             return True
-        self._store.apply((change[:4] for change in changes), *reached)
+        self._store.apply(rows, *reached)
         for archive in self.context.archives:
             archive.committed()
         return False

@@ -20,7 +20,7 @@ class Signer:
         if not secrets and not operator_token:
             raise ConfigError("oarfish has nothing to sign webhooks with; set `token`, or `secrets` in [webhooks]")
         self._operator_keys = [*map(_key_of, secrets)] or [_derive(operator_token.encode(), "webhooks")]
-        self._keys = lru_cache(4096)(self._derive_keys)
+        self._macs = lru_cache(4096)(lambda customer: [hmac.new(key, None, "sha256") for key in self._keys(customer)])
 
     def secrets(self, customer_id: str) -> list[str]:
         """What a receiver verifies with. Any one will do."""
@@ -28,7 +28,10 @@ class Signer:
 
     def headers(self, customer_id: str, delivery_id: str, time_seconds: int, body: bytes) -> dict[str, str]:
         signed = f"{delivery_id}.{time_seconds}.".encode() + body
-        signatures = [f"v1,{b64encode(hmac.digest(key, signed, 'sha256')).decode()}" for key in self._keys(customer_id)]
+        signatures = []
+        for prepared in self._macs(customer_id):
+            (mac := prepared.copy()).update(signed)
+            signatures.append(f"v1,{b64encode(mac.digest()).decode()}")
         return {
             "Content-Type": "application/json",
             "webhook-id": delivery_id,
@@ -36,7 +39,7 @@ class Signer:
             "webhook-signature": " ".join(signatures),
         }
 
-    def _derive_keys(self, customer_id: str) -> list[bytes]:
+    def _keys(self, customer_id: str) -> list[bytes]:
         if not customer_id:
             return self._operator_keys
         # What is signed always holds a dot. Hex holds none, so no signature can ever be a customer's key.

@@ -4,6 +4,7 @@ A job's statuses, triggers and waiting attempts, and the deliveries that its tri
 of the job's id, so a notification becomes a POST without another hop.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from shoal.core import Context, Core, Timer
@@ -41,6 +42,12 @@ class Oarfish(Core):
         self._deliveries = Deliveries(context, settings)
         self._triggers = Triggers(context, settings, self._statuses, self._deliveries)
         self._waiters = Waiters(context, settings, self._statuses)
+
+    def begin_record(self, messages: Sequence[Any]) -> None:
+        ends = [(it.job_id, it.customer_ids) for it in messages if type(it) is JobEnded]
+        wishes = [(it.job_id, (it.customer_id,)) for it in messages if type(it) is Subscribe]
+        self._statuses.expect(ends + wishes)
+        self._triggers.expect(job_id for job_id, _ in ends + wishes)
 
     def handle(self, message: Any) -> None:
         match message:

@@ -4,7 +4,7 @@ Each customer has job ids of its own. A status sent for every customer (the oper
 no earlier status of that job.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
@@ -40,6 +40,10 @@ class Statuses:
     def __init__(self, context: Context, settings: Settings) -> None:
         self._context, self._settings = context, settings
         self._rows = context.archive("status", Status)
+
+    def expect(self, jobs: Iterable[tuple[str, Collection[str]]]) -> None:
+        """Each is a job's id, and the customers for whom its status will be asked."""
+        self._rows.expect(_key(job_id, each) for job_id, customer_ids in jobs for each in {EVERYONE, *customer_ids})
 
     def of(self, job_id: str, customer_id: str) -> Status | None:
         # A customer's own is recorded only while there is no common one, so it is always the earlier.

@@ -1,5 +1,6 @@
 """Triggers: each waits for its job, becomes one delivery, and goes when that ends."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from hashlib import blake2b
 
@@ -40,6 +41,9 @@ class Triggers:
     def __init__(self, context: Context, settings: Settings, statuses: Statuses, deliveries: Deliveries) -> None:
         self._context, self._settings, self._statuses, self._deliveries = context, settings, statuses, deliveries
         self._by_job = context.archive("triggers", list[Trigger], on_expiry=self._drop_expired)
+
+    def expect(self, job_ids: Iterable[str]) -> None:
+        self._by_job.expect(job_ids)
 
     def subscribe(self, wanted: Subscribe) -> Answer:
         accepted = Answer(wanted.request_id, 200)

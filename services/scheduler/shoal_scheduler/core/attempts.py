@@ -161,9 +161,8 @@ class Attempts(Part):
         if end == "cancelled":
             self.scheduler.flow.conclude(operation, "cancelled", error)
         elif operation.losses >= self.scheduler.settings.maximum_lost_attempts:
-            self.scheduler.flow.conclude(
-                operation, "failed", f"{operation.losses} attempts were lost; the last: {error}"
-            )
+            lost = f"{operation.losses} attempts were lost (scheduler.maximum_lost_attempts)"
+            self.scheduler.flow.conclude(operation, "failed", f"{lost}; the last: {error}")
         elif retry == "never" or operation.failures >= most_attempts:
             self.scheduler.flow.conclude(operation, "failed", error)
         else:

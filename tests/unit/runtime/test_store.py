@@ -1,0 +1,37 @@
+"""Rows written and read many at once are the same as those read one by one."""
+
+import random
+
+import pytest
+
+from shoal.core.tables import Archive
+from shoal.kafka.store import ROWS_AT_ONCE, SMALL_BYTES, Store
+
+KEYS = ["", "a", "a\0b", "a:b,c", "é\n*", "1", "01", *(f"job-{number}" for number in range(3 * ROWS_AT_ONCE))]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_store_holds_the_last_word_on_each_row(seed):
+    chance, store, expected = random.Random(seed), Store(":memory:"), {}
+    for _ in range(4):
+        sizes = [None, 1, 40, SMALL_BYTES - 1, SMALL_BYTES, 3 * SMALL_BYTES]
+        rows = [
+            (chance.choice("xy"), key, (size := chance.choice(sizes)) and chance.randbytes(size), 7)
+            for key in chance.choices(KEYS, k=2 * len(KEYS))
+        ]
+        store.apply(rows, 0, 0)
+        expected |= {key: value for table, key, value, _ in rows if table == "x"}
+        whole = {key: expected.get(key) for key in KEYS}
+        assert {key: store.get("x", key) for key in KEYS} == whole
+        assert store.get_small("x", KEYS) == {key: it for key, it in whole.items() if len(it or b"") < SMALL_BYTES}
+
+
+def test_a_row_that_was_read_ahead_is_not_served_once_it_has_changed():
+    store = Store(":memory:")
+    archive = Archive("jobs", int, store, None, None)
+    archive.expect(["a"])
+    archive.put("a", 1)
+    assert archive.get("a") == 1
+    store.apply([change.row for change in archive.take_changes()], 0, 0)
+    archive.committed()
+    assert archive.get("a") == 1
