@@ -11,12 +11,14 @@ import contextlib
 import statistics
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import uvloop
 
 from shoal.local.jars import class_path
 from tests.bench import workloads
+from tests.bench.chart import chart
 from tests.bench.figures import WARM_UP_SECONDS, percentile, report, sized
 from tests.bench.peers import keep_to_loopback
 from tests.bench.restate_engine import Programs, install_restate, running_restate
@@ -38,10 +40,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=WORKLOADS, action="append", help="one workload; may be repeated")
     parser.add_argument("--alone", action="store_true", help="Shoal without the peer, for profiling")
-    parser.add_argument("--plain", action="store_true", help="a plain function in Shoal's worker, not an async one")
+    parser.add_argument("--async", action="store_true", dest="is_async", help="an async function, not a plain one")
     parser.add_argument("--warm-up", type=float, default=WARM_UP_SECONDS, help="seconds, for each engine")
     parser.add_argument("--seconds", type=float, default=sized(4, 0.5), help="of one timed run")
     parser.add_argument("--rounds", type=int, default=sized(3, 1))
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios, as SVG")
     parser.add_argument("--quick", action="store_true", help="a tiny run")
     options = parser.parse_args()
     peer = None if options.alone else install_restate()
@@ -53,7 +56,7 @@ def main() -> None:
 
 async def compare(options: argparse.Namespace, peer: Programs | None) -> None:
     async with contextlib.AsyncExitStack() as stack:
-        worker = f"tests.bench.adders:{'plain_worker' if options.plain else 'worker'}"
+        worker = f"tests.bench.adders:{'worker' if options.is_async else 'plain_worker'}"
         shoal = await stack.enter_async_context(running_shoal(worker))
         peers = await stack.enter_async_context(running_restate(peer)) if peer else ()
         if not peer:
@@ -64,6 +67,8 @@ async def compare(options: argparse.Namespace, peer: Programs | None) -> None:
         for workload in WORKLOADS:
             if workload in (options.only or WORKLOADS):
                 await getattr(race, workload)()
+    if options.chart:
+        options.chart.write_text(chart(race.advantages))
 
 
 class Race:
@@ -71,14 +76,16 @@ class Race:
         """The first peer is the like-for-like one."""
         self._seconds, self._rounds, self._shoal, self._peers = options.seconds, options.rounds, shoal, peers
         self._samples: dict[tuple[str, str], list[float]] = {}
+        self.advantages: dict[str, tuple[float, float]] = {}
+        """By workload: how many times as fast Shoal is, and should be."""
 
     async def many(self) -> None:
         await self._run("many", self._crowd(sized(workloads.MANY, 8)), self._peers)
-        self._ratio("ops/s", self._peers[:1], at_least=4)
+        self._ratio("Many", "ops/s", self._peers[:1], at_least=4)
 
     async def flood(self) -> None:
         await self._run("flood", self._crowd(sized(workloads.FLOOD, 32)), self._peers)
-        self._ratio("ops/s", self._peers, at_least=2)
+        self._ratio("Flood", "ops/s", self._peers, at_least=2)
 
     async def chain(self) -> None:
         async def measure(engine: Any) -> tuple[int, Figures]:
@@ -87,7 +94,7 @@ class Race:
             return length * len(taken), {"ms/op": statistics.median(taken) * 1000 / length}
 
         await self._run("chain", measure, self._peers)
-        self._ratio("ms/op", self._peers[:1], at_most=0.5)
+        self._ratio("Chain of 100", "ms/op", self._peers[:1], at_most=0.5)
 
     async def latency(self) -> None:
         async def measure(engine: Any) -> tuple[int, Figures]:
@@ -95,8 +102,8 @@ class Race:
             return len(taken), {"ms p50": percentile(taken, 50), "ms p99": percentile(taken, 99)}
 
         await self._run("latency", measure, self._peers[:1])
-        self._ratio("ms p50", self._peers[:1], at_most=0.5)
-        self._ratio("ms p99", self._peers[:1], at_most=1)
+        self._ratio("One operation, p50", "ms p50", self._peers[:1], at_most=0.5)
+        self._ratio("One operation, p99", "ms p99", self._peers[:1], at_most=1)
 
     async def fan(self) -> None:
         width = sized(workloads.FAN_WIDTH, 100)
@@ -112,7 +119,7 @@ class Race:
             return width, {}
 
         await self._run(f"fan of {width:,}", measure, self._peers[:1])
-        self._ratio("s", self._peers[:1], at_most=0.25)
+        self._ratio("Fan of 2,000", "s", self._peers[:1], at_most=0.25)
 
     def _crowd(self, in_flight: int) -> Measure:
         async def measure(engine: Any) -> tuple[int, Figures]:
@@ -139,10 +146,13 @@ class Race:
                     report(name, samples, unit)
             usages[engine.name].report(operations[engine.name])
 
-    def _ratio(self, unit: str, peers: Sequence[Any], **target: float) -> None:
+    def _ratio(self, label: str, unit: str, peers: Sequence[Any], **target: float) -> None:
         """Shoal's figure over that of the peer with the highest median, round by round."""
         measured = {peer.name: samples for peer in peers if (samples := self._samples.get((peer.name, unit)))}
         if measured:
             best = max(measured, key=lambda name: statistics.median(measured[name]))
             pairs = zip(self._samples[self._shoal.name, unit], measured[best], strict=False)
-            report(f"Shoal over {best}, {unit}", [ours / theirs for ours, theirs in pairs], "times", **target)
+            ratio = report(f"Shoal over {best}, {unit}", [ours / theirs for ours, theirs in pairs], "times", **target)
+            self.advantages[label] = (
+                (ratio, target["at_least"]) if "at_least" in target else (1 / ratio, 1 / target["at_most"])
+            )

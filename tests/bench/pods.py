@@ -3,10 +3,18 @@
 import asyncio
 import json
 import time
+from collections import defaultdict
 from contextlib import asynccontextmanager
 
 import aiohttp
+import msgspec
 
+from shoal.config.launcher import HandlerConfig, KubernetesConfig
+from shoal.messages.runners import Task
+from shoal_pod_launcher.pods.manifests import Blueprint, Launch
+from shoal_pod_launcher.pods.model import Pod
+from shoal_pod_launcher.pods.payloads import secret_json
+from shoal_pod_launcher.pods.sizes import Carry
 from tests.bench.figures import percentile, report, sized
 from tests.bench.usage import Usage
 from tests.kubernetes.containers import IDLE, INSTANT
@@ -19,7 +27,7 @@ from tests.support.submitted import submit
 from tests.support.waiting import eventually
 
 PODS, CHAIN, WATCHED, AT_ONCE = sized(500, 20), sized(40, 3), sized(5000, 50), 32
-ROUNDS = sized(2, 1)
+ROUNDS = sized(3, 1)
 ON_THE_NODE = {"spec": {"nodeName": NAME}}
 CONFIG = {
     "launcher": {"kubernetes": {"maximum_pods": WATCHED, "pod": ON_THE_NODE}},
@@ -55,15 +63,31 @@ def main():
 
 def compare_rates(shoal, namespace):
     pids = {process.log.stem: process.pid for process in namespace.kube.processes}
-    bare, ours = [], []
+    through_shoal(shoal, namespace, PODS)  # to warm up
+    smallest, same, ours = [], [], []
     for round_ in range(ROUNDS):
-        bare.append(asyncio.run(through_bare_client(namespace, f"bare-{round_}")))
+        smallest.append(through_bare_client(namespace, [smallest_pod(f"least-{round_}-{n}") for n in range(PODS)]))
+        same.append(through_bare_client(namespace, [our_pod(f"same-{round_}-{n}") for n in range(PODS)]))
         with Usage(pids | {"launcher": shoal.replica("pod-launcher").pid}) as usage:
             ours.append(through_shoal(shoal, namespace, PODS))
-    bare_rate = report("a bare client: create, wait for the end, delete", bare, "pods/s")
+    same_rate = report("a bare client: create the same pods, await their end, delete", same, "pods/s")
+    smallest_rate = report("the same with the smallest pod, which has no payload", smallest, "pods/s")
     rate = report("Shoal: from submission to recorded result", ours, "pods/s")
     usage.report(PODS, "pod")
-    report("Shoal's share of the bare rate", 100 * rate / bare_rate, "%", at_least=50)
+    report("Shoal's share of the bare rate, on the same pods", 100 * rate / same_rate, "%", at_least=50)
+    report("its share of the rate on the smallest pod", 100 * rate / smallest_rate, "%")
+
+
+def smallest_pod(name):
+    return Launch(json.dumps({"metadata": {"name": name}, "spec": BARE_SPEC}).encode(), {})
+
+
+def our_pod(name):
+    """As the launcher makes it, with its payload's Secret. It is another installation's, so no launcher removes it."""
+    handler = HandlerConfig(image=INSTANT)
+    task = Task(name, 0, "instant", "{}", "acme", name, name, "only", 0, 1, name)
+    blueprint = Blueprint("instant", handler, KubernetesConfig(pod=ON_THE_NODE), "bare")
+    return blueprint.launch(task, task.payload_json, handler.resources, Carry(), "bare")
 
 
 def through_shoal(shoal, namespace, count):
@@ -72,8 +96,12 @@ def through_shoal(shoal, namespace, count):
     outputs = agenda.outputs()
     seconds = time.perf_counter() - began
     assert outputs == [{"done": True}] * count
-    eventually(lambda: not namespace.pods() and not namespace.call("GET", "secrets", limit=1)["items"], every=0.5)
+    wait_until_empty(namespace)
     return count / seconds
+
+
+def wait_until_empty(namespace):
+    eventually(lambda: not namespace.pods() and not namespace.call("GET", "secrets", limit=1)["items"], every=0.5)
 
 
 @asynccontextmanager
@@ -98,26 +126,38 @@ async def watching(namespace, see):
         reader.cancel()
 
 
-async def through_bare_client(namespace, prefix):
-    ended, slots = {f"{prefix}-{number}": asyncio.Event() for number in range(PODS)}, asyncio.Semaphore(AT_ONCE)
+def through_bare_client(namespace, launches):
+    """It reads no log, and so gets no result."""
+    rate = asyncio.run(bare_rate(namespace, launches))
+    wait_until_empty(namespace)
+    return rate
+
+
+async def bare_rate(namespace, launches):
+    ended, slots = defaultdict(asyncio.Event), asyncio.Semaphore(AT_ONCE)
 
     def see(_, pod):
         if pod["status"]["phase"] == "Succeeded":
             ended[pod["metadata"]["name"]].set()
 
     async def call(method, path, body=None):
-        async with slots, session.request(method, f"{namespace.path}/{path}", json=body) as reply:
-            await reply.read()
+        headers = {"Content-Type": "application/json"}
+        async with session.request(method, f"{namespace.path}/{path}", data=body, headers=headers) as reply:
+            return await reply.read()
 
-    async def one(name):
-        await call("POST", "pods", {"metadata": {"name": name}, "spec": BARE_SPEC})
-        await ended[name].wait()
-        await call("DELETE", f"pods/{name}")
+    async def one(launch):
+        async with slots:
+            pod = msgspec.json.decode(await call("POST", "pods", launch.pod_json), type=Pod)
+            for name, data in launch.secrets.items():
+                await call("POST", "secrets", secret_json(name, data, pod))
+        await ended[pod.metadata.name].wait()
+        async with slots:
+            await call("DELETE", f"pods/{pod.metadata.name}")
 
     async with watching(namespace, see) as session:
         began = time.perf_counter()
-        await asyncio.gather(*map(one, ended))
-        return PODS / (time.perf_counter() - began)
+        await asyncio.gather(*map(one, launches))
+        return len(launches) / (time.perf_counter() - began)
 
 
 async def gaps_in_a_chain(shoal, namespace):
