@@ -4,8 +4,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from shoal.config.base import Section
+from shoal.domain.settings import MIB
 
-MIB = 1 << 20
 LARGEST_BUFFER = 100_000
 
 

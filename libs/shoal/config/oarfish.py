@@ -4,13 +4,13 @@ from typing import Annotated
 from msgspec import Meta
 
 from shoal.config.base import Section
+from shoal.domain.settings import Positive
 from shoal.messages.oarfish import ConfigureOarfish
 
 TOPIC_ARN = r"^arn:aws(-cn|-us-gov|-eusc)?:sns:[a-z]{2,4}(-[a-z]+)+-\d+:\d{12}:[\w.-]+$"
 _DEFAULT = ConfigureOarfish()
 
 Seconds = Annotated[float, Meta(ge=0.001, le=10 * 365 * 86_400)]
-Count = Annotated[int, Meta(ge=1)]
 TopicArn = Annotated[str, Meta(pattern=TOPIC_ARN)]
 
 
@@ -20,7 +20,7 @@ class OarfishConfig(Section):
     """SNS topics whose signature is enough. A list speaks for every customer; a table names each topic's own."""
     keep_seconds: Seconds = _DEFAULT.keep_ms / 1000
     """How long statuses, triggers and finished deliveries last."""
-    triggers_per_job: Count = _DEFAULT.triggers_per_job
+    triggers_per_job: Positive = _DEFAULT.triggers_per_job
     """For each customer."""
 
     @property
@@ -39,9 +39,9 @@ class WebhooksConfig(Section):
     give_up_after_seconds: Seconds = _DEFAULT.give_up_after_ms / 1000
     drain_seconds: Seconds = 5
     """Before a replica stops or hands a partition over, each POST under way may run until it is this old."""
-    maximum_per_receiver: Count = 64
+    maximum_per_receiver: Positive = 64
     """POSTs at once from one replica to one host and port."""
-    maximum_at_once: Count = 512
+    maximum_at_once: Positive = 512
 
     def __post_init__(self) -> None:
         for network in self.allow:

@@ -2,15 +2,12 @@
 
 from msgspec import Struct
 
-from shoal.domain.built_ins import BUILT_IN_TYPES
 from shoal.domain.operations import OperationPlan, OperationReader
 from shoal.domain.params import AGENDA_PARAMS, AgendaParams, probably_meant, read_params
 from shoal.domain.problems import MOST_PROBLEMS, Refusal, child_path
 from shoal.domain.settings import Limits
 from shoal.domain.values import Json, load_untrusted, size_bytes
 from shoal.messages.base import Problem
-
-__all__ = ["BUILT_IN_TYPES", "Plan", "parse_agenda", "read_agenda"]
 
 LONGEST_ID = 1024
 SERVER_FIELDS = ("addedTime", "updatedTime", "progressId", "agendaInsight")

@@ -17,9 +17,6 @@ class Requests:
         self._prefix, self._count = uuid.uuid4().hex[:16], itertools.count()
         self._waiting: dict[str, asyncio.Future[Answer]] = {}
 
-    def __len__(self) -> int:
-        return len(self._waiting)
-
     def new_id(self) -> str:
         return f"{self._prefix}-{next(self._count)}"
 

@@ -1,7 +1,5 @@
 """agenda-api: REST in front of the topics."""
 
-import sys
-
 from shoal.config import ConfigError
 from shoal.service import Service
 from shoal.web import serve_http
@@ -14,8 +12,6 @@ from shoal_agenda_api.routes import ROUTES
 async def main(service: Service) -> None:
     if not service.config.token:
         raise ConfigError("no operator's token is set; set SHOAL_TOKEN, or `token` in the config")
-    # A thread that reads SQLite waits this long for the GIL after every row, whenever the loop is busy.
-    sys.setswitchinterval(0.0005)
     backend = Backend(service)
     ReadModelMetrics(backend)
     async with serve_http(service, create_app(backend, ROUTES), service.config.api.port):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from shoal.config import ConfigError
-from shoal.domain.agenda import BUILT_IN_TYPES
+from shoal.domain.built_ins import BUILT_IN_TYPES
 from shoal.kafka.runners import Runner, Runners
 from shoal.named_secrets import SecretStore
 from shoal.service import Service

@@ -6,7 +6,8 @@ from importlib.resources import files
 import pytest
 from jsonschema import Draft202012Validator
 
-from shoal.domain.agenda import BUILT_IN_TYPES, read_agenda
+from shoal.domain.agenda import read_agenda
+from shoal.domain.built_ins import BUILT_IN_TYPES
 from shoal.domain.conditions import OPERATORS
 from shoal.domain.params import AGENDA_PARAMS, OPERATION_PARAMS
 from shoal.domain.problems import Refusal
