@@ -1,10 +1,10 @@
 """A replica's copy of the catalog."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from typing import Any
 
+from shoal.clock import now_ms
 from shoal.domain.access import OPERATOR, Caller, hash_token
 from shoal.domain.catalog import Catalog
 from shoal.kafka.cluster import Cluster
@@ -24,17 +24,14 @@ class CatalogMirror:
         self._operator_hash = hash_token(operator_token) if operator_token else None
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            group.create_task(self.reader.follow())
-            await self.reader.caught_up(None)
-            self.loaded.set()
+        await self.reader.mirror(self.loaded)
 
     def caller(self, token: str) -> Caller | None:
         """Whom a token stands for right now. Ask again during a long call, since it can be revoked."""
         digest = hash_token(token)
         if digest == self._operator_hash:
             return OPERATOR
-        return self.catalog.caller(digest, int(time.time() * 1000))
+        return self.catalog.caller(digest, now_ms())
 
     async def authenticate(self, token: str) -> Caller | None:
         """As `caller`, but also knows a token that another replica made a moment ago. May raise KafkaUnavailable."""

@@ -27,6 +27,13 @@ class FeedReader(Reader):
         """Hand over the whole feed, and then whatever comes, until cancelled."""
         await self.run(await self.read_view())
 
+    async def mirror(self, loaded: asyncio.Event) -> None:
+        """As `follow`, and set `loaded` once all that the feed held at the start has been handed over."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.follow())
+            await self.caught_up(None)
+            loaded.set()
+
     async def read_view(self) -> dict[int, Cursor]:
         """Hand over the view's rows, in no particular order. Gives the cursors to `run` from."""
         cursors = await self.starts()

@@ -1,12 +1,12 @@
 """An owner's way to a real broker."""
 
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Producer
 from confluent_kafka import Message as KafkaRecord
 
+from shoal.clock import now_ms
 from shoal.core import Core
 from shoal.kafka.cluster import Cluster, until_kafka_answers
 from shoal.kafka.owner import Output, stored_row
@@ -78,15 +78,15 @@ class KafkaLog:
     def catch_up(self, store: Store) -> None:
         """Copy into the store what other owners have committed."""
         offset, synced_ms = store.position()
-        now_ms, codec = int(time.time() * 1000), self._cluster.codec_for(self._state)
-        if now_ms - synced_ms > TOMBSTONE_LIFE_MS // 2:  # it may have missed deletions
+        began_ms, codec = now_ms(), self._cluster.codec_for(self._state)
+        if began_ms - synced_ms > TOMBSTONE_LIFE_MS // 2:  # it may have missed deletions
             store.clear()
             offset = 0
         try:
             for run in self._cluster.read_to_end(self._state, self._partition, offset or OFFSET_BEGINNING):
                 if run:
                     rows = [stored_row(codec, record.key() or b"", record.value()) for record in run]
-                    store.apply(rows, (run[-1].offset() or 0) + 1, now_ms)
+                    store.apply(rows, (run[-1].offset() or 0) + 1, began_ms)
         except KafkaException as error:
             if error.args[0].code() == KafkaError._AUTO_OFFSET_RESET:  # the broker was restored from a backup
                 store.clear()

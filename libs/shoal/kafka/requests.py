@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import uuid
 
+from shoal.domain.problems import Refusal
 from shoal.kafka.outbox import KafkaUnavailable, Outbox
 from shoal.messages.base import Answer, Message
 from shoal.messages.topics import Topic
@@ -23,18 +24,21 @@ class Requests:
     async def ask(
         self, topic: Topic, partition: int, request_id: str, command: Message, timeout_seconds: float = 10
     ) -> Answer:
-        """Raises KafkaUnavailable if the outcome is unknown."""
+        """Raises a Refusal if that is the answer, and KafkaUnavailable if the outcome is unknown."""
         if self._outbox.congested:
             raise KafkaUnavailable
-        answer = self._waiting[request_id] = asyncio.Future[Answer]()
+        coming = self._waiting[request_id] = asyncio.Future[Answer]()
         self._outbox.send(topic, partition, command)
         try:
             async with asyncio.timeout(timeout_seconds):
-                return await answer
+                answer = await coming
         except TimeoutError:
             raise KafkaUnavailable from None
         finally:
             del self._waiting[request_id]
+        if answer.status >= 400:
+            raise Refusal(answer.status, answer.problems)
+        return answer
 
     def answered(self, answer: Answer) -> None:
         waiting = self._waiting.get(answer.request_id)

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
+from shoal.clock import now_ms
 from shoal.domain.secrets import scrub
 from shoal.kafka.cluster import Cluster
 from shoal.kafka.outbox import Outbox
@@ -86,8 +87,7 @@ class Runner:
             return
         hidden = (*secrets, *(task.extras.secrets if task.extras else ()))
         shown = tuple(scrub(line, hidden) for line in lines) if hidden else tuple(lines)
-        now_ms = int(time.time() * 1000)
-        entry = LogLines(task.progress_id, task.number, task.attempt_id, task.attempt, now_ms, shown, task.operation)
+        entry = LogLines(task.progress_id, task.number, task.attempt_id, task.attempt, now_ms(), shown, task.operation)
         self._outbox.send(LOGS, task.partition, entry)
 
     def resize(self, window: int) -> None:

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 import msgspec
 import uvloop
 
+from shoal.clock import now_ms
 from shoal.config import Config, ConfigError
 from shoal.kafka.cluster import Cluster
 from shoal.kafka.host import Host
@@ -82,11 +83,11 @@ class Service:
 
     async def _report_status(self) -> None:
         instance = self.config.instance or f"{socket.gethostname()}-{os.getpid()}"
-        started_ms, release = int(time.time() * 1000), version("shoal")
+        started_ms, release = now_ms(), version("shoal")
         while True:
             self.last_turn, ready = time.monotonic(), self.ready
             details = msgspec.json.encode({name: read() for name, read in self.details.items()}).decode()
-            status = ServiceStatus(self.name, instance, release, started_ms, int(time.time() * 1000), ready, details)
+            status = ServiceStatus(self.name, instance, release, started_ms, now_ms(), ready, details)
             self.outbox.send(STATUS, 0, status)
             await asyncio.sleep(STATUS_SECONDS if ready else 0.5)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from confluent_kafka.admin import OffsetSpec
 
-from shoal.domain.problems import Refusal
+from shoal.clock import now_ms
 from shoal.kafka.catalog import CatalogMirror
 from shoal.kafka.reader import Reader
 from shoal.kafka.requests import Requests
@@ -21,7 +21,7 @@ from shoal_agenda_api.caps import Account, Accounts, BacklogFull
 from shoal_agenda_api.model import agenda_queries, agendas, dead_letters, deliveries, logs, registry, tables
 from shoal_agenda_api.model.database import Database, url_of
 from shoal_agenda_api.model.freshness import Freshness
-from shoal_agenda_api.model.projection import Projection, now_ms
+from shoal_agenda_api.model.projection import Projection
 from shoal_agenda_api.model.recent import ANY_AGENDA, Recent, Watchers
 
 STATUS_LIFE_MS = 120_000
@@ -78,10 +78,7 @@ class Backend:
     async def ask(self, partition: int, command: Callable[[str], Message], topic: Topic = COMMANDS) -> Answer:
         """`command` takes a request id. A refusal is raised."""
         request_id = self.requests.new_id()
-        answer = await self.requests.ask(topic, partition, request_id, command(request_id))
-        if answer.status >= 400:
-            raise Refusal(answer.status, answer.problems)
-        return answer
+        return await self.requests.ask(topic, partition, request_id, command(request_id))
 
     async def admit(self, customer_id: str) -> Account:
         """Raises TooMuch if the customer is at a cap. The caller counts its command in `undecided` at once."""

@@ -6,7 +6,6 @@ from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
-from shoal.domain.problems import Refusal
 from shoal.kafka.cluster import Cluster
 from shoal.kafka.feed import FeedReader
 from shoal.kafka.outbox import Outbox
@@ -73,10 +72,7 @@ class Directory:
         )
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            group.create_task(self.reader.follow())
-            await self.reader.caught_up(None)
-            self.loaded.set()
+        await self.reader.mirror(self.loaded)
 
     async def find(self, listing: Listing[Row], customer_id: str, id: str) -> Row:
         """Also finds what another replica made a moment ago."""
@@ -89,11 +85,7 @@ class Directory:
     async def ask(self, request: RegistryRequest) -> None:
         """Return once this directory shows the change. Gives the request its id. Raises Refusal or KafkaUnavailable."""
         request = replace(request, request_id=self._requests.new_id())
-        answer = await self._requests.ask(
-            HATCHERY_COMMANDS, REGISTRY_PARTITION, request.request_id, request, PATIENCE_SECONDS
-        )
-        if answer.status != 200:
-            raise Refusal(answer.status, answer.problems)
+        await self._requests.ask(HATCHERY_COMMANDS, REGISTRY_PARTITION, request.request_id, request, PATIENCE_SECONDS)
 
     def report(self, report: Message) -> None:
         self._outbox.send(HATCHERY_COMMANDS, REGISTRY_PARTITION, report)

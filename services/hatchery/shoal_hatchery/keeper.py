@@ -12,6 +12,7 @@ from urllib.parse import quote
 import grpc
 from confluent_kafka import KafkaError, KafkaException
 
+from shoal.clock import now_ms
 from shoal.config.hatchery import HatcheryConfig
 from shoal.kafka.catalog import CatalogMirror
 from shoal.kafka.cluster import Cluster
@@ -114,7 +115,7 @@ class Keeper:
 
     async def _is_revoked(self, token_hash: str) -> bool:
         def is_unknown() -> bool:
-            return self._catalog.catalog.caller(token_hash, int(time.time() * 1000)) is None
+            return self._catalog.catalog.caller(token_hash, now_ms()) is None
 
         if is_unknown():
             await self._catalog.reader.caught_up(None)  # it may only be new

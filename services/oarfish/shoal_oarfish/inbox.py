@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 
-from shoal.domain.problems import Refusal
 from shoal.kafka.cluster import Cluster
 from shoal.kafka.outbox import Outbox
 from shoal.kafka.reader import Reader
@@ -44,8 +43,6 @@ class Inbox:
 
     async def _ask(self, partition: int, command: Subscribe | AskStatus | AskTriggers) -> str:
         answer = await self._requests.ask(OARFISH_COMMANDS, partition, command.request_id, command)
-        if answer.status != 200:
-            raise Refusal(answer.status, answer.problems)
         return answer.body_json
 
     def _take(self, _partition: int, _key: str, answers: list[Any]) -> None:

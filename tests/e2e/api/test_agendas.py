@@ -7,12 +7,12 @@ from urllib.parse import quote
 import jsonschema
 import pytest
 
+from shoal.clock import now_ms
 from shoal.kafka.codec import codec_for
 from shoal.messages.base import DeadLetter
 from shoal.messages.commands import SubmitAgenda
 from shoal.messages.events import AgendaAccepted
 from shoal.messages.topics import AGENDAS, COMMANDS, DEAD_LETTERS
-from shoal_agenda_api.model.projection import now_ms
 from tests.e2e.api.calls import APPROVAL, SAMPLE, agenda, every_page, items, one, problems
 from tests.support.kafka import read_messages, write_messages
 from tests.support.names import fresh

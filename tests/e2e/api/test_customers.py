@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from shoal.clock import now_ms
 from shoal.messages.topics import CATALOG, COMMANDS
-from shoal_agenda_api.model.projection import now_ms
 from tests.e2e.api.calls import APPROVAL, SAMPLE, agenda, client_for, items, one, problems
 from tests.support.kafka import read_messages
 from tests.support.names import fresh

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, bindparam, select
 
+from shoal.clock import now_ms
 from shoal.messages.events import (
     AgendaAccepted,
     AgendaChanged,
@@ -23,7 +24,6 @@ from shoal.messages.events import (
 from shoal_agenda_api.model import tables
 from shoal_agenda_api.model.database import chunks, upsert
 from shoal_agenda_api.model.listings import Entry, ListingBatch
-from shoal_agenda_api.model.projection import now_ms
 from shoal_agenda_api.model.summary import (
     EVENT_BYTES,
     NO_DETAILS,

@@ -7,12 +7,12 @@ from confluent_kafka import KafkaException
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from shoal.clock import now_ms
 from shoal.kafka.cluster import Cluster
 from shoal.kafka.codec import Undecodable, codec_for
 from shoal.messages.base import DeadLetter
 from shoal.messages.topics import DEAD_LETTERS, TOPICS, Topic
 from shoal_agenda_api.model.listings import Entry, ListingBatch
-from shoal_agenda_api.model.projection import now_ms
 from shoal_agenda_api.model.tables import dead_letters
 
 KIND = "letter"

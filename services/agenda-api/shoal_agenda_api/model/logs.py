@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import Connection, bindparam, func, select
 
+from shoal.clock import now_ms
 from shoal.messages.runners import LogLines
 from shoal_agenda_api.model.database import chunks, upsert
-from shoal_agenda_api.model.projection import now_ms
 from shoal_agenda_api.model.summary import EVENT_BYTES
 from shoal_agenda_api.model.tables import agendas, key, log_ends, logs, searchable
 

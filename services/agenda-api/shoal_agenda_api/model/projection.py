@@ -8,7 +8,6 @@ written already; a batch that it has written only part of is written whole, so w
 import asyncio
 import copy
 import logging
-import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -164,7 +163,3 @@ class Projection:
         connection.execute(tables.cursors.delete().filter_by(topic=self._topic))
         for table in self._owned:
             connection.execute(table.delete())
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000

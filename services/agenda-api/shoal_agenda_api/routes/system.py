@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
+from shoal.clock import now_ms
 from shoal.domain.catalog import Insight, Limit
 from shoal.domain.problems import Refusal
 from shoal.domain.values import load
@@ -19,7 +20,6 @@ from shoal_agenda_api.model import agenda_queries, dead_letters, tables
 from shoal_agenda_api.model.dead_letters import Letter
 from shoal_agenda_api.model.listings import Selection, listed
 from shoal_agenda_api.model.paging import Window
-from shoal_agenda_api.model.projection import now_ms
 from shoal_agenda_api.routes import entries
 from shoal_agenda_api.routes.listed import one_of, page_of
 from shoal_agenda_api.shapes import Shape

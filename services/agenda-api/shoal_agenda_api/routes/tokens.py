@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 from starlette.responses import Response
 
+from shoal.clock import now_ms
 from shoal.domain.access import hash_token
 from shoal.domain.agenda import LONGEST_ID
 from shoal.domain.catalog import Token
@@ -16,7 +17,6 @@ from shoal.messages.commands import PutCatalogEntry
 from shoal_agenda_api.http.call import Call
 from shoal_agenda_api.http.routing import Routes
 from shoal_agenda_api.ids import new_id
-from shoal_agenda_api.model.projection import now_ms
 from shoal_agenda_api.routes.catalog import change, delete_entry, get_entries
 from shoal_agenda_api.routes.entries import entry_shown
 from shoal_agenda_api.shapes import Shape, Time

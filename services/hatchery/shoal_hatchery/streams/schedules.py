@@ -6,9 +6,9 @@ A crash can therefore repeat a submission, which the scheduler takes for the sam
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable
 
+from shoal.clock import now_ms
 from shoal.config import Config
 from shoal.domain.catalog import Catalog, Schedule
 from shoal.domain.problems import Refusal
@@ -81,8 +81,8 @@ class Schedules:
         except Refusal as refusal:
             reason = f"schedule {schedule.id!r} made no agenda: {refusal.problems[0].text}"
             logger.warning("%s, partition %d, offset %d: %s", row.topic, message.partition, offset, reason)
-            record, now_ms = encode(message.key, 0, message.data), int(time.time() * 1000)
-            letter = DeadLetter(row.topic, message.partition, offset, now_ms, reason, record)
+            record = encode(message.key, 0, message.data)
+            letter = DeadLetter(row.topic, message.partition, offset, now_ms(), reason, record)
             return self._outbox.confirmation(DEAD_LETTERS, 0, letter)
         submission = SubmitAgenda(agenda_id, dump(agenda))
         return self._outbox.confirmation(COMMANDS, self._cluster.partition_of(agenda_id), submission)

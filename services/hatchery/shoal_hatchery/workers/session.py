@@ -1,11 +1,11 @@
 """One connected worker: tasks become its orders, and its reports become the scheduler's."""
 
 import math
-import time
 from collections.abc import Sequence
 
 import msgspec
 
+from shoal.clock import now_ms
 from shoal.domain.secrets import scrub
 from shoal.domain.values import size_bytes
 from shoal.kafka.runners import Runners
@@ -47,7 +47,7 @@ class Session:
         self._named_secrets: dict[str, tuple[str, ...]] = {}
         self._window = self._succeeded = 0
         self._is_paused = False
-        self._connected_ms = int(time.time() * 1000)
+        self._connected_ms = now_ms()
 
     def start(self, task: Task) -> None:
         payload_json, extras = task.payload_json, task.extras
