@@ -11,6 +11,9 @@ AttemptEnd = Literal["succeeded", "failed", "lost", "timed out", "cancelled"]
 
 ENDED: frozenset[AgendaState] = frozenset({"succeeded", "failed", "cancelled"})
 
+AWAITS_APPROVAL, NOT_RUN = "waiting for approval", "not run"
+"""An operation's text starts with one of these in those cases. The API and the console go by that."""
+
 
 class AgendaAccepted(Message):
     """An agenda exists. Its operations are numbered from 0, and wait until an event says otherwise."""
@@ -144,6 +147,14 @@ class LimitChanged(Message):
     maximum_running: int
     """-1 when the limit is gone."""
     shares: tuple[Share, ...]
+
+
+def type_limit(operation_type: str) -> str:
+    return f"type:{operation_type}"
+
+
+def insight_limit(insight_id: str) -> str:
+    return f"insight:{insight_id}"
 
 
 class UsageCounted(Message):

@@ -13,6 +13,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from shoal.clock import now_ms
 from shoal.messages.events import (
+    AWAITS_APPROVAL,
     AgendaAccepted,
     AgendaChanged,
     AgendaDeleted,
@@ -248,7 +249,7 @@ def queue_of(operation: OperationChanged) -> str:
     """What an operation is queued for, if anything."""
     if operation.state != "waiting" or operation.details is None:
         return ""
-    is_undecided = operation.type == "approval" and operation.details.text.startswith("waiting for approval")
+    is_undecided = operation.type == "approval" and operation.details.text.startswith(AWAITS_APPROVAL)
     return APPROVALS if is_undecided else operation.details.limit
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 from starlette.responses import Response
 
-from shoal.messages.events import OperationChanged
+from shoal.messages.events import NOT_RUN, OperationChanged
 from shoal_agenda_api.http.call import Call, cursor_at
 from shoal_agenda_api.http.envelope import encode
 from shoal_agenda_api.http.routing import Routes
@@ -122,7 +122,7 @@ def _read_activity(connection: Connection, summary: Summary) -> list[Activity]:
     leaves = [each for each in running if each.type != "group" and (each.details or NO_DETAILS).items < 0]
     longest: dict[str, OperationChanged] = {}
     for each in sorted(waiting, key=lambda operation: operation.ready_ms):
-        if each.ready_ms and each.details and each.details.text and not each.details.text.startswith("not run"):
+        if each.ready_ms and each.details and each.details.text and not each.details.text.startswith(NOT_RUN):
             longest.setdefault(each.type, each)
     return [
         Activity(it.state, it.ready_ms, it.name, it.type, (it.details or NO_DETAILS).text[:300])

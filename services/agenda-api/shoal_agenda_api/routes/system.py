@@ -10,7 +10,7 @@ from shoal.clock import now_ms
 from shoal.domain.catalog import Insight, Limit
 from shoal.domain.problems import Refusal
 from shoal.domain.values import load
-from shoal.messages.events import LimitChanged
+from shoal.messages.events import LimitChanged, insight_limit, type_limit
 from shoal.messages.topics import DAY_MS
 from shoal.service.process import STATUS_SECONDS
 from shoal.web.metrics import metrics_for
@@ -72,8 +72,8 @@ async def get_queues(call: Call) -> Response:
     await asyncio.gather(call.refresh(backend.agendas), entries.refresh(call))
     rows = await backend.database.read(listed, tables.limits, Selection(["limit"]), Window(LARGEST_NUMBER))
     told = {event.limit: event for event in (msgspec.msgpack.decode(row.event, type=LimitChanged) for row in rows)}
-    limits: dict[str, Limit | Insight] = {f"type:{name}": entry for name, entry in backend.catalog.limits.items()}
-    limits |= {f"insight:{name}": entry for name, entry in backend.catalog.insights.items()}
+    limits: dict[str, Limit | Insight] = {type_limit(name): entry for name, entry in backend.catalog.limits.items()}
+    limits |= {insight_limit(name): entry for name, entry in backend.catalog.insights.items()}
     queues = []
     for name, entry in sorted(limits.items()):
         if entry.maximum_running is not None and entries.is_visible(call.customer_ids, entry):

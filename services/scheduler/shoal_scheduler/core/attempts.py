@@ -7,7 +7,7 @@ from shoal.domain.problems import Refusal
 from shoal.domain.references import Unresolvable
 from shoal.domain.secrets import may_hold_secrets, redact, scrub, secrets_in
 from shoal.domain.values import dump, load_untrusted, size_bytes
-from shoal.messages.events import AttemptEnd
+from shoal.messages.events import NOT_RUN, AttemptEnd
 from shoal.messages.runners import (
     AttemptDeclined,
     AttemptFailed,
@@ -200,7 +200,7 @@ class Attempts(Part):
         elif stop or not operation.attempt:
             self._land(operation)
             self.scheduler.flow.conclude(
-                operation, "cancelled" if stop else "abandoned", why if stop else f"not run: {why}"
+                operation, "cancelled" if stop else "abandoned", why if stop else f"{NOT_RUN}: {why}"
             )
 
     def hold(self, operation: Operation) -> None:

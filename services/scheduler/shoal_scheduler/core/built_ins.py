@@ -11,6 +11,7 @@ from shoal.domain.params import Wanted
 from shoal.domain.problems import Refusal, did_you_mean
 from shoal.domain.values import Json, dump, load, load_untrusted, preview, size_bytes
 from shoal.messages.commands import CancelAgenda, DecideApproval, Parent, SubmitAgenda
+from shoal.messages.events import AWAITS_APPROVAL
 from shoal.messages.runners import AttemptFailed, AttemptSucceeded, LogLines
 from shoal.messages.topics import COMMANDS, LOGS
 from shoal_scheduler.core.model import Agenda, Operation
@@ -40,7 +41,7 @@ class BuiltIns(Part):
     def _do(self, operation: Operation, payload: Json, shown: Json) -> Json:
         """Gives the output, unless the operation now waits, which its text then says."""
         if operation.type == "approval":
-            operation.text = "waiting for approval"
+            operation.text = AWAITS_APPROVAL
             return self.scheduler.attempts.start_clock(operation)
         if operation.type == "sleep":
             wake_ms = min(max(wake_time_ms(payload, self.context.now_ms), self.context.now_ms), 10**14)

@@ -9,11 +9,10 @@ from shoal.domain.catalog_rules import check_removable, checked_entry
 from shoal.domain.problems import Refusal
 from shoal.messages.base import Answer, Message
 from shoal.messages.commands import DeleteCatalogEntry, PutCatalogEntry
-from shoal.messages.events import CatalogChanged
+from shoal.messages.events import CatalogChanged, insight_limit, type_limit
 from shoal.messages.internal import CheckEntryUnused, SpreadCatalogEntry
 from shoal.messages.topics import CATALOG, COMMANDS
 from shoal_scheduler.core.part import Part
-from shoal_scheduler.core.telling import insight_limit, type_limit
 
 
 class Cataloguer(Part):

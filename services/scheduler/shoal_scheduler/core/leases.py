@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
+from shoal.messages.events import insight_limit, type_limit
 from shoal.messages.internal import LeaseGranted, ReleaseLease, RequestLease
 from shoal.messages.topics import COMMANDS
 from shoal_scheduler.core.model import ROOT, Agenda, Operation
 from shoal_scheduler.core.part import Part
-from shoal_scheduler.core.telling import insight_limit, type_limit
 
 
 class LateRelease(Struct):

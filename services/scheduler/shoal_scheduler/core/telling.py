@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from shoal.domain.secrets import redact
 from shoal.domain.values import Json, dump
-from shoal.messages.events import AgendaChanged, OperationChanged, OperationDetails, OperationState
+from shoal.messages.events import AgendaChanged, OperationChanged, OperationDetails, OperationState, type_limit
 from shoal.messages.runners import CallbackWanted
 from shoal_scheduler.core.model import ROOT, Agenda, Operation, State
 
@@ -105,11 +105,3 @@ def _restore_names(definition: Json, shown: Json) -> None:
         if type(definition.get("operations")) is list:
             for pair in zip(definition["operations"], shown["operations"], strict=True):
                 _restore_names(*pair)
-
-
-def type_limit(operation_type: str) -> str:
-    return f"type:{operation_type}"
-
-
-def insight_limit(insight_id: str) -> str:
-    return f"insight:{insight_id}"
