@@ -132,7 +132,8 @@ def test_cancel_stops_handlers_then_cleans_up_then_calls_back():
     assert (stage.running, len(stage.stops), list(calls.read())) == ({"tidy"}, 1, [])
     stage.succeed("tidy")
     assert [stage.operation(name).state for name in ("a", "b", "alert")] == ["cancelled", "cancelled", "skipped"]
-    assert [json.loads(call.body_json)["type"] for _, call in calls.read()] == ["agenda.cancelled"]
+    bodies = [json.loads(call.body_json) for _, call in calls.read()]
+    assert [(body["type"], body["timestamp"]) for body in bodies] == [("agenda.cancelled", "2027-01-15T08:00:00Z")]
 
 
 def test_a_runner_that_ignores_a_stop_cannot_hold_the_agenda():

@@ -84,7 +84,7 @@ def callback(agenda: Agenda) -> CallbackWanted:
         "processingStateMessage": agenda.state,
         "reason": agenda.reason or None,
     }
-    timestamp = datetime.fromtimestamp(agenda.completed_ms / 1000, UTC).isoformat(timespec="milliseconds")
+    timestamp = datetime.fromtimestamp(agenda.completed_ms / 1000, UTC)
     body = dump({"type": f"agenda.{agenda.state}", "timestamp": timestamp, "data": outcome})
     url, delivery_id = agenda.plan.params.callback_url, f"{agenda.progress_id}-{agenda.run}"
     return CallbackWanted(delivery_id, agenda.customer_id, agenda.id, url, body, accepted.traceparent)
