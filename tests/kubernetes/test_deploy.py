@@ -17,9 +17,9 @@ import httpx
 import msgspec
 import pytest
 
+from shoal.authoring.pop_registry import convert_registry
 from shoal.config import load_config
 from shoal.config.launcher import HandlerConfig, KubernetesConfig
-from shoal.domain.pop_registry import convert_registry
 from shoal.local.ports import free_ports
 from shoal.local.services import SERVICES
 from shoal_pod_launcher.pods.manifests import Blueprint
@@ -101,7 +101,7 @@ def test_the_launchers_account_can_do_no_more_than_it_needs(kube, namespace):
 def test_the_api_server_accepts_the_pods_of_a_converted_registry(kube, namespace):
     namespace.launcher_token()
     kube.call("PATCH", namespace.path, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}})
-    handlers = convert_registry(json.loads((ROOT / "tests/unit/launcher/registry.json").read_text())).handlers
+    handlers = convert_registry(json.loads((ROOT / "tests/unit/authoring/registry.json").read_text())).handlers
 
     assert len(handlers) == 2
     for kind, table in handlers.items():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from shoal.domain.catalog import ENTRY_TYPES
-from shoal.domain.problems import Refusal, child_path, did_you_mean, from_validation
+from shoal.domain.problems import Refusal, child_path, from_validation, which_of
 from shoal.domain.values import Json
 from shoal.messages.base import Problem
 
@@ -63,8 +63,8 @@ def _problems(change: Change) -> Iterator[Problem]:
     try:
         msgspec.convert(given, ENTRY_TYPES[change.kind], strict=False)
     except msgspec.ValidationError as error:
-        yield from_validation(error, change.path)
+        yield from_validation(error, change.path, ENTRY_TYPES[change.kind])
 
 
 def _unknown(key: str, known: list[str]) -> str:
-    return "is not known here" + (did_you_mean(key, known) or f"; use one of: {', '.join(known)}")
+    return f"is not known here{which_of(key, known)}"

@@ -17,7 +17,7 @@ def convert(file: Annotated[Path, typer.Argument(help="POP's registry.json, or -
     import tomli_w
 
     from shoal.authoring.documents import read_document
-    from shoal.domain.pop_registry import convert_registry
+    from shoal.authoring.pop_registry import convert_registry
 
     handlers, notes = convert_registry(read_document(file))
     tomli_w.dump({"handlers": handlers}, sys.stdout.buffer)

@@ -22,7 +22,7 @@ from shoal.config.kafka import KafkaConfig
 from shoal.config.launcher import HandlerConfig, LauncherConfig, SecretsConfig
 from shoal.config.oarfish import OarfishConfig, WebhooksConfig
 from shoal.config.telemetry import TelemetryConfig
-from shoal.domain.problems import did_you_mean
+from shoal.domain.problems import which_of
 from shoal.domain.settings import Limits, SchedulerSettings
 
 __all__ = ["Config", "ConfigError", "load_config"]
@@ -102,5 +102,5 @@ def _explain(error: str) -> str:
             section = next(field.type for field in section.fields if field.encode_name == step)
         section = next((option for option in getattr(section, "types", ()) if hasattr(option, "fields")), section)
     known = [field.encode_name for field in section.fields]
-    advice = did_you_mean(key, known) or f"; use one of: {', '.join(known)}"
+    advice = which_of(key, known)
     return f"unknown key {key!r}{f' in [{where[1:]}]' if where else ''}{advice}"

@@ -28,6 +28,11 @@ class Plan(Struct):
     warnings: tuple[Problem, ...]
 
 
+def check_id(id: str) -> None:
+    if not id.strip() or len(id) > LONGEST_ID or "\0" in id:
+        raise Refusal.of(422, f"must be 1 to {LONGEST_ID} characters, none of them NUL", "$.id")
+
+
 def parse_agenda(text: str, limits: Limits) -> Plan:
     """Raises a Refusal with every problem found."""
     if size_bytes(text) > limits.request_bytes:

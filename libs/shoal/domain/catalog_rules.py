@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from shoal.domain.agenda import LONGEST_ID
+from shoal.domain.agenda import check_id
 from shoal.domain.built_ins import SCHEDULER_TYPES
 from shoal.domain.catalog import (
     ENTRY_TYPES,
@@ -36,8 +36,7 @@ def checked_entry(catalog: Catalog, command: PutCatalogEntry, limits: Limits, no
     old = catalog.entries[command.kind].get(command.id)
     if type(given) is not dict:
         raise Refusal.of(422, "an entry is an object")
-    if not command.id.strip() or len(command.id) > LONGEST_ID or "\0" in command.id:
-        raise Refusal.of(422, f"must be 1 to {LONGEST_ID} characters, none of them NUL", "$.id")
+    check_id(command.id)
     if command.merge and old is None:
         raise _missing(command.kind, command.id)
     stored = msgspec.to_builtins(old) if old else {}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from shoal.domain.agenda import Plan
 from shoal.domain.catalog import Catalog, Insight
 from shoal.domain.problems import Refusal
-from shoal.domain.values import Json, dump
+from shoal.domain.values import Json, plain_text
 from shoal.messages.base import Problem
 
 MAPPERS = ("operationType", "operationName", "paramMap")
@@ -40,7 +40,7 @@ def _traits(owner: Json, is_operation: bool) -> Iterator[tuple[str, str]]:
         yield "operationname", owner["name"].lower()
     for key, value in (owner.get("params") or {}).items():
         if type(value) not in (dict, list):
-            yield "parammap", f"{key}={value if type(value) is str else dump(value)}".lower()
+            yield "parammap", f"{key}={plain_text(value)}".lower()
     if not is_operation or owner["type"] == "group":
         for operation in owner.get("operations") or owner["payload"]["operations"]:
             yield from _traits(operation, is_operation=True)

@@ -40,6 +40,11 @@ def did_you_mean(word: str, known: Collection[str]) -> str:
     return "" if meant is None else f"; did you mean {meant!r}?"
 
 
+def which_of(word: str, known: Collection[str]) -> str:
+    """As `did_you_mean`, but lists the few choices when none is near."""
+    return did_you_mean(word, known) or f"; use one of: {', '.join(known)}"
+
+
 def child_path(path: str, step: str | int) -> str:
     if isinstance(step, str) and re.fullmatch(r"[A-Za-z_]\w{0,99}", step):
         return f"{path}.{step}"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from shoal.domain.values import Json, dump
+from shoal.domain.values import Json, plain_text
 
 _TOKEN = re.compile(r"@@<|@<((?:(?!@<)[^>])*+)>")
 _INDEXED = re.compile(r"([^\[]*)((?:\[[0-9]{1,18}\])+)")
@@ -135,7 +135,7 @@ def as_text(value: Json, reference: Reference) -> str:
         raise Unresolvable(
             f"{reference.text[:300]} is {kind}, which cannot be part of a string; point to a value inside it"
         )
-    return value if type(value) is str else dump(value)
+    return plain_text(value)
 
 
 def escape(text: str) -> str:

@@ -17,6 +17,11 @@ def dump(value: Json) -> str:
     return _encode(value).decode()
 
 
+def plain_text(value: Json) -> str:
+    """A string as it is, and anything else as JSON."""
+    return value if type(value) is str else dump(value)
+
+
 def size_bytes(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode())
 

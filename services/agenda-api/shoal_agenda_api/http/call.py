@@ -14,7 +14,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Message
 
 from shoal.domain.access import Caller
-from shoal.domain.problems import Refusal, did_you_mean, from_validation
+from shoal.domain.problems import Refusal, from_validation, which_of
 from shoal.domain.values import Json, load_untrusted
 from shoal.web import authenticate, read_text
 from shoal_agenda_api.backend import Backend
@@ -83,7 +83,7 @@ class Call:
         """A list with commas."""
         words = {word.strip().lower() for word in self.query.get(name, "").split(",")} - {""}
         for word in sorted(words.difference(known)):
-            advice = did_you_mean(word, known) or f"; use any of: {', '.join(known)}"
+            advice = which_of(word, known)
             raise Refusal.of(400, f"{word[:100]!r} is not known{advice}", f"?{name}")
         return words or None
 

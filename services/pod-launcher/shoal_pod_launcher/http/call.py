@@ -9,9 +9,9 @@ import msgspec
 from msgspec import UNSET, Meta, Struct
 from yarl import URL
 
-from shoal.domain.problems import Refusal, did_you_mean, from_validation
+from shoal.domain.problems import Refusal, from_validation, which_of
 from shoal.domain.settings import Limits
-from shoal.domain.values import Json, dump, load, load_untrusted, size_bytes
+from shoal.domain.values import Json, dump, load, load_untrusted, plain_text, size_bytes
 from shoal.guarded_http import CallRefused, Reply, parse_url
 
 Scalar = str | int | float | bool
@@ -50,11 +50,11 @@ def read_call(payload_json: str, idempotency_key: str) -> Call:
     if method not in _METHODS:
         raise CallRefused(f"payload.method: use one of {', '.join(_METHODS)}")
     query = [
-        (name, _text(value))
+        (name, plain_text(value))
         for name, values in payload.query.items()
         for value in (values if isinstance(values, list) else [values])
     ]
-    headers = {name: _text(value) for name, value in payload.headers.items()}
+    headers = {name: plain_text(value) for name, value in payload.headers.items()}
     given = {name.lower() for name in headers}
     if given & {"content-length", "transfer-encoding"}:
         raise CallRefused("payload.headers: Content-Length and Transfer-Encoding are set from the body; remove them")
@@ -98,7 +98,7 @@ def _read_payload(value: Json) -> _Payload:
     if isinstance(value, dict):
         known = _Payload.__struct_encode_fields__
         if unknown := next((key for key in value if key not in known), None):
-            advice = did_you_mean(unknown, known) or f"; use: {', '.join(known)}"
+            advice = which_of(unknown, known)
             raise CallRefused(f"payload: `http` has no field {unknown[:100]!r}{advice}")
         value = {key: inner for key, inner in value.items() if inner is not None}
     try:
@@ -120,7 +120,3 @@ def _body(payload: _Payload) -> tuple[bytes | None, str]:
         except ValueError:
             raise CallRefused("payload.postData is not base64, as postDataEncoding says") from None
     return content.encode(), "application/json" if payload.post_data_encoding else "text/plain; charset=utf-8"
-
-
-def _text(value: Scalar) -> str:
-    return value if isinstance(value, str) else dump(value)

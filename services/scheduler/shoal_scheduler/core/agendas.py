@@ -4,7 +4,7 @@ from hashlib import blake2b
 
 from msgspec import json
 
-from shoal.domain.agenda import LONGEST_ID, SERVER_FIELDS, Plan, parse_agenda
+from shoal.domain.agenda import LONGEST_ID, SERVER_FIELDS, Plan, check_id, parse_agenda
 from shoal.domain.built_ins import BUILT_IN_TYPES
 from shoal.domain.insights import choose_insight
 from shoal.domain.operations import OperationPlan
@@ -27,8 +27,7 @@ class Agendas(Part):
 
     def submit(self, command: SubmitAgenda) -> Answer:
         plan = parse_agenda(command.agenda_json, self.scheduler.limits)
-        if not command.agenda_id.strip() or len(command.agenda_id) > LONGEST_ID or "\0" in command.agenda_id:
-            raise Refusal.of(422, f"must be 1 to {LONGEST_ID} characters, none of them NUL", "$.id")
+        check_id(command.agenda_id)
         key = agenda_key(plan.customer_id, command.agenda_id)
         if known := self.book.find(key):
             return self._submitted_again(known, plan, command)

@@ -9,7 +9,7 @@ from shoal.domain.built_ins import UPDATE_TYPES, wake_time_ms
 from shoal.domain.conditions import as_flag
 from shoal.domain.params import Wanted
 from shoal.domain.problems import Refusal, did_you_mean
-from shoal.domain.values import Json, dump, load, load_untrusted, preview, size_bytes
+from shoal.domain.values import Json, dump, load, load_untrusted, plain_text, preview, size_bytes
 from shoal.messages.commands import CancelAgenda, DecideApproval, Parent, SubmitAgenda
 from shoal.messages.events import AWAITS_APPROVAL
 from shoal.messages.runners import AttemptFailed, AttemptSucceeded, LogLines
@@ -60,7 +60,7 @@ class BuiltIns(Part):
     def _log(self, operation: Operation, messages: Json) -> Json:
         if type(messages) is not list:
             raise Wanted("a list in logMessages")
-        lines = tuple((each if type(each) is str else dump(each))[:LONGEST_LINE] for each in messages)
+        lines = tuple(plain_text(each)[:LONGEST_LINE] for each in messages)
         entry = LogLines(
             operation.progress_id,
             operation.number,

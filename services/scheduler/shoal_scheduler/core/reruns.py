@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shoal.domain.operations import OperationPlan
-from shoal.domain.problems import Refusal, did_you_mean
+from shoal.domain.problems import Refusal, did_you_mean, which_of
 from shoal.domain.references import references_in
 from shoal.messages.base import Problem
 from shoal_scheduler.core.model import DONE, ROOT, Agenda, Operation
@@ -49,7 +49,7 @@ def read_rerun(agenda: Agenda, params: Sequence[str]) -> Rerun:
         key, equals, value = (part.strip() for part in param.partition("="))
         path = f"$.params[{index}]"
         if key not in PARAMS:
-            advice = did_you_mean(key, PARAMS) or f"; use one of: {', '.join(PARAMS)}"
+            advice = which_of(key, PARAMS)
             problems.append(Problem(path, f"{key[:100]!r} is not a rerun param{advice}"))
         elif key == "operationsToReset":
             names = [name.strip() for name in value.split(",") if name.strip()]

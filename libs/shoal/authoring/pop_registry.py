@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from shoal.domain.built_ins import BUILT_IN_TYPES
 from shoal.domain.problems import Refusal, child_path, from_validation
-from shoal.domain.values import Json, dump
+from shoal.domain.values import Json, plain_text
 
 Shape = TypeVar("Shape")
 
@@ -126,7 +126,7 @@ def convert_registry(registry: Json) -> Conversion:
 
 
 def _handler(config: _PodConfig, config_map_name: str) -> Json:
-    variables = {name: _text(value) for name, value in config.env_vars.items()}
+    variables = {name: plain_text(value) for name, value in config.env_vars.items()}
     # Kubernetes expands $(NAME) in POP's values. Shoal leaves that to a template's alone.
     expands = any("$" in text for text in (*config.arguments, *variables.values()))
     container = {
@@ -225,10 +225,6 @@ def _quantity(amount: str | float) -> str | None:
 
 def _memory(amount: str | float) -> str | None:
     return None if str(amount).endswith("m") else _quantity(amount)
-
-
-def _text(value: Json) -> str:
-    return value if isinstance(value, str) else dump(value)
 
 
 def _read(value: Json, kind: type[Shape], path: str) -> Shape:
