@@ -20,6 +20,7 @@ LONGEST_NAME = 256
 OWN_NAMES = ("pop.agendaId", "pop.operationName")
 _FIELDS = ("name", "type", "payload", "params", "id", "operations")
 _SECRET = re.compile(r"@<secret\.([A-Za-z0-9_][A-Za-z0-9_.-]{0,199})>")
+_DOTTED = re.compile(r"(.+?)\.out\.(.+)")
 _PLAIN = OperationParams()
 _SUGGESTIONS = 10
 """Finding a near miss is slow, so only this many problems get one."""
@@ -68,10 +69,10 @@ class Names:
 class OperationReader:
     """Collects every problem rather than stopping at the first."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, unknown_name_advice: str = "") -> None:
         self.problems: list[Problem] = []
         self.warnings: list[Problem] = []
-        self._limits, self._count = limits, 0
+        self._limits, self._unknown_name_advice, self._count = limits, unknown_name_advice, 0
 
     def read(
         self, operations: Json, path: str, outer: Names | None, items: frozenset[str], beside: bool = False
@@ -209,6 +210,8 @@ class OperationReader:
             if takes_secrets:
                 return
             complaint = "is filled in by a runner, so it can only be in the payload of an operation that has one"
+        elif (dotted := _DOTTED.fullmatch(reference.name[:300])) and names.need(dotted[1]):
+            complaint = f"needs a pointer; write @<{dotted[1]}.out::/{dotted[2].replace('.', '/')}>"
         else:
 
             def known() -> list[str]:
@@ -239,7 +242,7 @@ class OperationReader:
             self._refuse(f"{path}[{places.get(cycle[0], 0)}]", f"these wait for each other in a cycle: {chain}{why}")
 
     def _suggest(self, word: str, known: Callable[[], list[str]]) -> str:
-        return did_you_mean(word, known()) if len(self.problems) < _SUGGESTIONS else ""
+        return (did_you_mean(word, known()) if len(self.problems) < _SUGGESTIONS else "") + self._unknown_name_advice
 
     def _refuse(self, path: str, text: str) -> None:
         self.problems.append(Problem(path, text))

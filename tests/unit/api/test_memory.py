@@ -85,10 +85,10 @@ def test_one_token_cannot_take_all_the_room():
     with pytest.raises(TooMuch, match="this replica"):
         room.enter(OPERATOR)
     room.reserve(greedy, BODY_BYTES // 2)
-    with pytest.raises(TooMuch, match="this token has too many large"):
+    with pytest.raises(TooMuch, match=r"this token has too many large.*over 64 MiB"):
         room.reserve(greedy, 1)
     room.reserve(OPERATOR, BODY_BYTES // 2)
-    with pytest.raises(TooMuch, match="this replica is holding"):
+    with pytest.raises(TooMuch, match=r"this replica is holding.*over 128 MiB"):
         room.reserve(OPERATOR, 1)
     room.leave(greedy, BODY_BYTES // 2)
     room.enter(greedy)

@@ -27,6 +27,7 @@ BAD = {
     "a duplicate": ([op("a"), op("A")], "[1].name", "already the name"),
     "a near miss": ([op("probe"), op("b", {"in": ["@<prob.out>"]})], "[1].payload.in[0]", "did you mean 'probe.out'"),
     "no .out": ([op("probe"), op("b", "@<probe>")], "[1].payload", "did you mean 'probe.out'"),
+    "dots for a pointer": ([op("a"), op("b", "@<a.out.x.y>")], "[1].payload", "write @<a.out::/x/y>"),
     "a default without a pointer": ([op("a"), op("b", "@<a.out?d>")], "[1].payload", "names nothing"),
     "an empty pointer": ([op("a"), op("b", "@<a.out::>")], "[1].payload", "names nothing"),
     "a template's name": ([op("a", "@<pop.payload>")], "[0].payload", "names nothing"),

@@ -47,6 +47,7 @@ def test_query_values_stay_text_and_the_users_headers_win():
         ({"method": "CONNECT"}, "payload.method"),
         ({"timeoutSeconds": "soon"}, "payload.timeoutSeconds"),
         ({"headers": {"Content-Length": 1}}, "set from the body"),
+        ({"postDataEncoding": "hex"}, "use one of: json, base64"),
         ({"postData": "!", "postDataEncoding": "base64"}, "not base64"),
     ],
 )

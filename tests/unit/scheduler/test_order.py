@@ -218,6 +218,14 @@ def test_a_bad_generation_fails_the_generator_and_adds_nothing(added, complaint)
     assert (stage.status().state, len(stage.observer.find("agenda").operations)) == ("failed", 1)
 
 
+@pytest.mark.parametrize("added", [op("use", "@<slow.out>"), op("use", dependsOn="slow")])
+def test_a_generator_in_a_group_is_told_why_it_cannot_use_a_running_outsider(added):
+    stage = Stage()
+    stage.submit(op("slow"), group("g", op("plan", **GENERATES)))
+    stage.succeed("g/plan", {"add": [added]})
+    assert "outside the group counts only once it has ended" in stage.text("g/plan")
+
+
 @pytest.mark.parametrize("params", [{}, {"agenda.operation.generator": {"operationsJsonPointer": "/operations"}}])
 def test_update_agenda_adds_once(params):
     stage = Stage()

@@ -3,9 +3,10 @@
 from collections import Counter
 
 from shoal.domain.access import Caller
+from shoal.domain.settings import MIB
 from shoal_agenda_api.caps import TooMuch
 
-BODY_BYTES = 128 << 20
+BODY_BYTES = 128 * MIB
 FREE_BYTES = 16 << 10
 """So much of each body is not counted, so that large requests cannot shut out small ones."""
 
@@ -26,9 +27,9 @@ class Room:
 
     def reserve(self, caller: Caller, size: int) -> None:
         if self._bytes + size > BODY_BYTES:
-            raise TooMuch(503, "this replica is holding too many large requests")
+            raise TooMuch(503, f"this replica is holding too many large requests (over {BODY_BYTES // MIB} MiB)")
         if not caller.is_operator and self._bytes_by_caller[caller] + size > BODY_BYTES // 2:
-            raise TooMuch(429, "this token has too many large requests under way")
+            raise TooMuch(429, f"this token has too many large requests under way (over {BODY_BYTES // 2 // MIB} MiB)")
         self._bytes += size
         self._bytes_by_caller[caller] += size
 

@@ -104,7 +104,7 @@ def _read_payload(value: Json) -> _Payload:
     try:
         return msgspec.convert(value, _Payload, strict=False)
     except msgspec.ValidationError as error:
-        problem = from_validation(error, "payload")
+        problem = from_validation(error, "payload", _Payload)
         raise CallRefused(f"{problem.path}: {problem.text}") from None
 
 

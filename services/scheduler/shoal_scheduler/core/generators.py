@@ -65,7 +65,8 @@ class Generators(Part):
         enclosing = list(_outward(scope))
         if len(enclosing) > DEEPEST_SCOPE:
             raise Unresolvable(f"a generator may be at most {DEEPEST_SCOPE} groups and items deep")
-        reader = OperationReader(self.scheduler.limits)
+        advice = "; an operation outside the group counts only once it has ended" if scope.number != ROOT else ""
+        reader = OperationReader(self.scheduler.limits, advice)
         items = frozenset(name for each in enclosing if each.is_item for name in ("index", each.plan.params.item_name))
         siblings = Names(scope.members, Names(_Ended(enclosing[1:]), None, items), items)
         plans = reader.read(operations, "$.operations", siblings, items, beside=True)
