@@ -134,7 +134,7 @@ def test_a_log(capped):
     assert len(submitted_log(capped, 15_000)) == 15_000
     with cheaply(capped):
         assert len(lines := submitted_log(capped, 500_000)) < 20_000
-    assert "launcher.log_bytes" in lines[-1]
+    assert "limits.log_bytes" in lines[-1]
 
 
 def submitted_log(shoal, lines):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from shoal.config.base import Section
-from shoal.domain.settings import MIB, Positive, Seconds
+from shoal.domain.settings import Positive, Seconds
 
 Quantity = Annotated[str, Meta(pattern=r"^\d+(\.\d+)?([mkMGTP]|[KMGTP]i)?$")] | Annotated[float, Meta(ge=0)]
 """As Kubernetes writes it: "500m", "4Gi" or 2."""
@@ -107,8 +107,6 @@ class LauncherConfig(Section):
     http_concurrency: Positive = 256
     workspaces: Path | None = None
     """By default, `workspaces` in the data folder."""
-    log_bytes: Positive = 16 * MIB
-    """How much of one attempt's log is kept."""
     stop_grace_seconds: Seconds = 3
     """From SIGTERM to SIGKILL, for a handler that is stopped."""
     drain_seconds: Seconds = 2

@@ -20,6 +20,8 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """In one agenda, items and generated operations included."""
     agenda_bytes: Positive = 1024 * MIB
     """The payloads and outputs that one agenda holds in the scheduler's memory."""
+    log_bytes: Positive = 16 * MIB
+    """How much of one attempt's log is kept."""
 
 
 class SchedulerSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -3,11 +3,11 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from shoal.clock import now_ms
-from shoal.domain.secrets import scrub
+from shoal.domain.settings import Limits
 from shoal.kafka.cluster import Cluster
 from shoal.kafka.outbox import Outbox
 from shoal.kafka.reader import Reader
@@ -50,6 +50,7 @@ class Runner:
         self.id, self.types, self.window = runner_id, tuple(types), window
         self.active: dict[str, Task] = {}
         self._runners, self._outbox = runners, runners.outbox
+        self._log_room: dict[str, int] = {}
         self._has_declined = False
         self.records = AttemptRecords(runner_id)
 
@@ -70,6 +71,7 @@ class Runner:
     def forget(self, task: Task, end: End = "forwarded") -> None:
         """Free the slot of an attempt whose outcome is reported some other way."""
         self.active.pop(task.attempt_id, None)
+        self._log_room.pop(task.attempt_id, None)
         self.records.end(task, end)
         if self._has_declined:  # the partitions that were turned away are waiting to hear of room
             self._has_declined = False
@@ -77,16 +79,21 @@ class Runner:
 
     def decline(self, task: Task) -> None:
         self.active.pop(task.attempt_id, None)
+        self._log_room.pop(task.attempt_id, None)
         self.records.end(task, "declined")
         self._has_declined = True
         self.report(task, AttemptDeclined(task.attempt_id, self.id))
 
-    def log(self, task: Task, lines: Sequence[str], secrets: Sequence[str] = ()) -> None:
-        """`secrets` are any beyond those that the task lists."""
-        if self._outbox.congested:
+    def log(self, task: Task, lines: Iterable[str]) -> None:
+        """The lines must hold no secret. Once the attempt's log is full, they are not even read."""
+        room = self._log_room.get(task.attempt_id, self._runners.log_bytes)
+        if room <= 0 or self._outbox.congested or not (shown := tuple(lines)):
             return
-        hidden = (*secrets, *(task.extras.secrets if task.extras else ()))
-        shown = tuple(scrub(line, hidden) for line in lines) if hidden else tuple(lines)
+        room -= sum(map(len, shown)) + 16 * len(shown)  # even an empty line costs its readers something
+        if room <= 0:
+            shown += ("[the rest of this log is not kept: it is over limits.log_bytes]",)
+        if task.attempt_id in self.active:
+            self._log_room[task.attempt_id] = room
         entry = LogLines(task.progress_id, task.number, task.attempt_id, task.attempt, now_ms(), shown, task.operation)
         self._outbox.send(LOGS, task.partition, entry)
 
@@ -113,8 +120,8 @@ class Runner:
 class Runners:
     """All the runners of one process. They share a partition of their service's tasks topic."""
 
-    def __init__(self, cluster: Cluster, outbox: Outbox, service: RunnerService) -> None:
-        self.outbox = outbox
+    def __init__(self, cluster: Cluster, outbox: Outbox, service: RunnerService, limits: Limits) -> None:
+        self.outbox, self.log_bytes = outbox, limits.log_bytes
         self._cluster, self._service = cluster, service
         self._partition = cluster.partition_of(uuid.uuid4().hex)
         self._reader = Reader(cluster, TASKS[service], self._deliver)

@@ -28,7 +28,7 @@ from shoal_hatchery.workers import Workers
 async def main(service: Service) -> None:
     config, cluster, outbox = service.config, service.cluster, service.outbox
     catalog, directory = CatalogMirror(cluster, config.token), Directory(cluster, outbox)
-    runners = Runners(cluster, outbox, "hatchery")
+    runners = Runners(cluster, outbox, "hatchery", config.limits)
     desk = Desk(cluster, Broker(config.hatchery, cluster), directory)
     router = Router(cluster, outbox, directory, desk)
     peers = Peers(config, cluster.layout.id, router)

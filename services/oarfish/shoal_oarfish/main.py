@@ -31,7 +31,7 @@ async def main(service: Service) -> None:
     service.details["webhooks"] = courier.load
     gauges("shoal_webhooks", "POSTs under way, or behind others to their receiver", "state", courier.load)
 
-    runners = Runners(cluster, outbox, "oarfish")
+    runners = Runners(cluster, outbox, "oarfish", config.limits)
     awaiter = JobAwaiter(cluster, runners)
     mirror, inbox = CatalogMirror(cluster, config.token), Inbox(cluster, outbox)
     service.spawn(runners.run())

@@ -29,7 +29,7 @@ async def main(service: Service) -> None:
     if taken := sorted(config.handlers.keys() & BUILT_IN_TYPES):
         raise ConfigError(f"[handlers.{taken[0]}] has the name of a built-in operation; give it another")
     _allow_many_files()
-    runners = Runners(service.cluster, service.outbox, "pod-launcher")
+    runners = Runners(service.cluster, service.outbox, "pod-launcher", config.limits)
     workspaces, secrets = Workspaces(config), SecretStore(config)
     pools: dict[str, Pool] = {"http": HttpPool(config, runners, secrets)}
     if images := {name: handler for name, handler in config.handlers.items() if handler.image}:

@@ -44,7 +44,6 @@ class Transcript:
         self._runner, self._task, self._limits = runner, task, config.limits
         self._secrets = task.extras.secrets if task.extras else ()
         self._named_secrets: tuple[str, ...] = ()
-        self._log_room = config.launcher.log_bytes
         self._tail: deque[bytes] = deque(maxlen=TAIL_LINES)
         self._pause: asyncio.TimerHandle | None = None
         self._held_progress: AttemptProgressed | None = None
@@ -77,13 +76,7 @@ class Transcript:
 
     def log(self, lines: list[bytes]) -> None:
         self._tail.extend(lines[-TAIL_LINES:])
-        if not lines or self._log_room <= 0:
-            return
-        shown = [self._show(line, LINE_CHARACTERS) for line in lines]
-        self._log_room -= sum(map(len, shown)) + 16 * len(shown)  # even an empty line costs its readers something
-        if self._log_room <= 0:
-            shown.append("[the rest of this log is not kept: it is over launcher.log_bytes]")
-        self._runner.log(self._task, shown)
+        self._runner.log(self._task, (self._show(line, LINE_CHARACTERS) for line in lines))
 
     def progress(self, percent: float, text: str) -> None:
         """Report it now, or after a pause if another has just been reported."""

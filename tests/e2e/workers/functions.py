@@ -56,6 +56,12 @@ def repeat(payload):
 
 
 @operation
+def chatter(payload, context):
+    for _ in range(payload["lines"]):
+        context.log("x" * 8000)
+
+
+@operation
 async def tell(payload, context):
     """Is careless with a secret."""
     context.log("logging in with", payload["text"])

@@ -58,6 +58,12 @@ def test_payloads_and_outputs_of_four_mebibytes(client):
     assert len(client.operation(progress.id, "op3").output) == 4 * MIB - 2
 
 
+def test_a_log_ends_at_its_limit_and_the_work_goes_on(client):
+    progress = run(client, {"type": "chatter", "payload": {"lines": 3000}})
+    assert progress.state == "succeeded", progress.reason
+    assert logged(client, progress, "limits.log_bytes").endswith("it is over limits.log_bytes]")
+
+
 def test_secrets_reach_the_function_and_no_log_or_error(client):
     payload = {"password": "hunter2-opensesame", "text": "hunter2-opensesame", "fails": True}
     progress = run(client, {"type": "tell", "payload": payload, "params": {"maximumAttempts": 1}})

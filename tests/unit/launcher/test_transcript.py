@@ -1,12 +1,13 @@
 import asyncio
 import random
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
 from shoal.config import Config
-from shoal.config.launcher import LauncherConfig
 from shoal.domain.settings import Limits
+from shoal.kafka.runners import Runner
 from shoal_pod_launcher.transcript import LINE_CHARACTERS, Lines, Transcript
 from tests.support.waiting import eventually_async
 from tests.unit.launcher.tasks import task
@@ -109,9 +110,16 @@ async def test_secrets_are_hidden_even_where_a_line_is_cut():
 
 
 async def test_a_log_is_capped_but_its_end_is_kept_for_a_failure():
-    transcript, heard = hear(b"", Config(launcher=LauncherConfig(log_bytes=1000)))
+    sent = []
+    outbox = SimpleNamespace(congested=False, send=lambda topic, _, entry: sent.extend(getattr(entry, "lines", ())))
+    runner = Runner(SimpleNamespace(outbox=outbox, log_bytes=1000), "runner", (), 1)
+    runner.executor = SimpleNamespace(start=lambda _: None)
+    runner.take(task())
+    transcript = Transcript(runner, task(), Config())
     for number in range(1000):
         transcript.log([b"line %d" % number])
-
-    assert len(heard.lines) < 100 and "launcher.log_bytes" in heard.lines[-1]
-    assert transcript.failed("no").log_tail.endswith("line 998\nline 999")
+    assert len(sent) < 100 and "limits.log_bytes" in sent[-1]
+    failure = transcript.failed("no")
+    assert failure.log_tail.endswith("line 998\nline 999")
+    runner.finish(task(), failure)
+    assert not runner._log_room
