@@ -21,8 +21,9 @@ from shoal.stubs import scynet_pb2 as pb
 from shoal.stubs.workers_pb2_grpc import WorkersStub
 from tests.e2e.workers.test_calls import hello
 from tests.support.kafka import new_cluster, own_broker, read_messages
+from tests.support.names import fresh
 from tests.support.receiver import HANG, Receiver, envelope
-from tests.support.scynet import Wire, fresh, refused
+from tests.support.scynet import Wire, refused
 from tests.support.submitted import submit
 from tests.support.waiting import eventually
 

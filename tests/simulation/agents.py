@@ -5,10 +5,10 @@ from random import Random
 
 from shoal.messages import hatchery as messages
 from shoal.messages.base import Answer
-from shoal.messages.topics import DEAD_LETTERS, HATCHERY, HATCHERY_COMMANDS
+from shoal.messages.topics import HATCHERY, HATCHERY_COMMANDS
 from shoal_hatchery.core import REGISTRY_PARTITION, Registry
 from shoal_hatchery.core.jobs import Discard, Evict, Job, KeepAgent, WatchComponent
-from tests.simulation.log import Broker, Tail, view_of
+from tests.simulation.log import Broker, Tail, parked, view_of
 from tests.simulation.owners import Owners
 from tests.simulation.pipelines import LONGEST_CALM_MS
 
@@ -191,7 +191,7 @@ class Agents:
         in_use = {_kafka_name(event) for event in self._known.values()}
         assert self.discarded == self._kafka_names - in_use, "a topic or group was left behind, or deleted in use"
         assert {(KINDS[type(event)], event.id): event for event in view_of(self.broker, HATCHERY)} == self._known
-        assert not [letter.reason for _, letter in Tail(self.broker, DEAD_LETTERS).read()]
+        assert not parked(self.broker)
 
 
 def _kafka_name(event):

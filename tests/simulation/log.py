@@ -9,6 +9,7 @@ from shoal.kafka.codec import codec_for
 from shoal.kafka.marks import advance
 from shoal.kafka.owner import Output
 from shoal.messages.base import ViewPosition
+from shoal.messages.topics import DEAD_LETTERS
 
 
 class Fenced(Exception):
@@ -59,6 +60,11 @@ class Tail:
                 stamp, messages = codec_for(self._topic).decode(value)
                 if advance(self._marks[partition], stamp):
                     yield from ((key, message) for message in messages)
+
+
+def parked(broker):
+    """Why each dead letter is one."""
+    return [letter.reason for _, letter in Tail(broker, DEAD_LETTERS).read()]
 
 
 def view_of(broker, feed):

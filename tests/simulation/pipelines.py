@@ -7,11 +7,11 @@ from shoal.domain.settings import SchedulerSettings
 from shoal.domain.values import dump
 from shoal.messages import commands, events
 from shoal.messages.internal import Configure
-from shoal.messages.topics import AGENDAS, COMMANDS, DEAD_LETTERS, OARFISH_COMMANDS
+from shoal.messages.topics import AGENDAS, COMMANDS, OARFISH_COMMANDS
 from shoal_scheduler.core import Scheduler
 from shoal_scheduler.core.settings import Settings
 from tests.simulation.authoring import PASSWORD, TYPES, random_agenda
-from tests.simulation.log import Broker, Tail
+from tests.simulation.log import Broker, Tail, parked
 from tests.simulation.observer import Observer, by_name, from_view
 from tests.simulation.owners import Owners
 from tests.simulation.reference import Reference
@@ -179,7 +179,7 @@ class Pipelines:
         self._check_nothing_is_left()
         called = {call.delivery_id for _, call in Tail(self.broker, OARFISH_COMMANDS).read()}
         assert called >= {f"{key}-{run}" for key in self.observer.agendas for run in (1, 2)}, "a callback is missing"
-        assert not [letter.reason for _, letter in Tail(self.broker, DEAD_LETTERS).read()]
+        assert not parked(self.broker)
         for key, late in from_view(self.broker).agendas.items():
             early = self.observer.agendas[key]
             assert (late.accepted, late.status) == (early.accepted, early.status)

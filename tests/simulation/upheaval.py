@@ -7,10 +7,10 @@ from zlib import crc32
 from shoal.kafka.owner import Output
 from shoal.messages import commands, runners
 from shoal.messages.events import ENDED
-from shoal.messages.topics import COMMANDS, DEAD_LETTERS
+from shoal.messages.topics import COMMANDS
 from shoal_scheduler.core import Scheduler
 from tests.simulation.authoring import TYPES
-from tests.simulation.log import Tail
+from tests.simulation.log import parked
 from tests.simulation.pipelines import Pipelines
 
 
@@ -44,7 +44,7 @@ class Upheaval(Pipelines):
         self._finish_all()
         self._check_nothing_is_left()
         assert all(each.status.state in (*ENDED, "stored") for each in self.observer.agendas.values())
-        reasons = [letter.reason for _, letter in Tail(self.broker, DEAD_LETTERS).read()]
+        reasons = parked(self.broker)
         assert all(reason.startswith(("Planted", "cannot be decoded")) for reason in reasons), reasons
 
     def _new_agenda(self):

@@ -6,10 +6,10 @@ from random import Random
 
 from shoal.messages import commands, oarfish, runners
 from shoal.messages.events import ENDED
-from shoal.messages.topics import COMMANDS, DEAD_LETTERS, OARFISH, OARFISH_ANSWERS, OARFISH_COMMANDS, TASKS
+from shoal.messages.topics import COMMANDS, OARFISH, OARFISH_ANSWERS, OARFISH_COMMANDS, TASKS
 from shoal_oarfish.core import Oarfish
 from shoal_scheduler.core import Scheduler
-from tests.simulation.log import Broker, Tail, view_of
+from tests.simulation.log import Broker, Tail, parked, view_of
 from tests.simulation.observer import Observer, by_name, output_of
 from tests.simulation.owners import Owners
 from tests.simulation.pipelines import LONGEST_CALM_MS, SETTINGS, NextScheduler
@@ -163,7 +163,7 @@ class Webhooks:
             assert self._accepted[url]["type"] == f"agenda.{seen.status.state}"
         assert self._tried.keys() == due, "a webhook went out that was not due"
         assert not any(len(core._waiters._rows) for core in self.oarfish.cores), "a waiter was left behind"
-        assert not [letter.reason for _, letter in Tail(self.broker, DEAD_LETTERS).read()]
+        assert not parked(self.broker)
         self._check_statuses()
         self._check_events()
 

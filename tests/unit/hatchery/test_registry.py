@@ -1,7 +1,6 @@
 """The registry under its real owner, with a clock that jumps."""
 
 import random
-from concurrent.futures import Future
 
 import pytest
 
@@ -9,17 +8,18 @@ from shoal.kafka.codec import codec_for
 from shoal.kafka.owner import Owner, Record
 from shoal.kafka.store import Store
 from shoal.messages import hatchery as m
-from shoal.messages.base import Answer, Tick
+from shoal.messages.base import Answer
 from shoal.messages.topics import DAY_MS, HATCHERY, HATCHERY_COMMANDS
 from shoal_hatchery.core import Registry
 from shoal_hatchery.core.jobs import Discard, Evict, Job, KeepAgent
 from shoal_hatchery.core.names import key_of
+from tests.unit.alone import Alone
 
 SETTINGS = m.ConfigureRegistry("shoal", 4, 3, 3, 6, 4)
 TERMS = m.Terms(False, 10, 100, 10)
 
 
-class World:
+class World(Alone):
     def __init__(self, restarts=False):
         """With `restarts`, each record meets a core that was just built from a checkpoint."""
         self.now_ms, self.store, self.events, self.jobs, self._restarts = DAY_MS, Store(":memory:"), [], {}, restarts
@@ -30,13 +30,6 @@ class World:
     def send(self, output):
         assert output.topic is HATCHERY.events, codec_for(output.topic).decode(output.value)
         self.events += codec_for(output.topic).decode(output.value).messages
-
-    def flush(self):
-        return True
-
-    def commit(self, outputs):
-        (done := Future()).set_result(0)
-        return done
 
     def restart(self):
         self.owner = Owner(Registry, 0, 1, lambda _: 0, self.store, self)
@@ -50,17 +43,12 @@ class World:
         self.jobs = {name: work for name, work in self.jobs.items() if work}
         self.owner.context.effects.clear()
         if self._restarts:
-            self.owner.checkpoint()
-            self.owner.finish_checkpoint(wait=True)
+            self.checkpoint()
             self.restart()
         return self.events[-1].status if self.events and type(self.events[-1]) is Answer else None
 
     def wait(self, seconds):
-        until_ms = self.now_ms + int(seconds * 1000)
-        while (due_ms := self.owner.context.next_due_ms()) <= until_ms:
-            self.now_ms = max(self.now_ms, due_ms)
-            self.tell(Tick())
-        self.now_ms = until_ms
+        super().wait(int(seconds * 1000))
 
     def latest(self, kind, id, customer="c"):
         for event in reversed(self.events):

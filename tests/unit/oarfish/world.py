@@ -1,23 +1,22 @@
 """Oarfish's core under its real owner and store, with a list for a broker and a clock that jumps."""
 
 import json
-from concurrent.futures import Future
 
 from shoal.kafka.codec import codec_for
 from shoal.kafka.marks import advance
 from shoal.kafka.owner import Owner, Record
 from shoal.kafka.store import Store
-from shoal.messages.base import Tick
 from shoal.messages.oarfish import AskStatus, AskTriggers, DeliveryChanged, DeliveryTried, JobEnded, Subscribe
 from shoal.messages.topics import OARFISH, OARFISH_ANSWERS, OARFISH_COMMANDS
 from shoal_oarfish.core import Oarfish
+from tests.unit.alone import Alone
 
 SECOND, MINUTE, DAY = 1000, 60_000, 86_400_000
 START_MS = 1_800_000_000_000
 URL = "https://receiver.example/done"
 
 
-class World:
+class World(Alone):
     def __init__(self):
         self.now_ms, self.inbox, self.store = START_MS, [], Store(":memory:")
         self.read, self.view, self._marks = {}, {}, {}
@@ -30,17 +29,9 @@ class World:
         if advance(self._marks.setdefault((output.topic, output.partition), {}), stamp):
             self.read.setdefault(output.topic, []).extend(messages)
 
-    def flush(self):
-        return True
-
     def commit(self, outputs):
         self.view |= {output.key: output.value for output in outputs if output.topic is OARFISH.view}
-        (done := Future()).set_result(0)
-        return done
-
-    def checkpoint(self):
-        self.owner.checkpoint()
-        self.owner.finish_checkpoint(wait=True)
+        return super().commit(outputs)
 
     def crash(self):
         self.owner = Owner(Oarfish, 0, 1, lambda _: 0, self.store, self)
@@ -59,16 +50,6 @@ class World:
         effects, self.owner.context.effects = self.owner.context.effects, []
         self.posts += effects
         self.unanswered += effects
-
-    def wait(self, duration_ms):
-        until_ms = self.now_ms + duration_ms
-        while self.owner.context.next_due_ms() <= until_ms:
-            self.wait_for_timer()
-        self.now_ms = until_ms
-
-    def wait_for_timer(self):
-        self.now_ms = max(self.now_ms, self.owner.context.next_due_ms())
-        self.tell(Tick())
 
     def answer_posts(self, status, retry_after_ms=0):
         posts, self.unanswered = self.unanswered, []

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from shoal.messages import commands, runners
-from shoal.messages.topics import DEAD_LETTERS, OARFISH_COMMANDS, WORKSPACES
+from shoal.messages.topics import OARFISH_COMMANDS, WORKSPACES
 from shoal_scheduler.core.flow import Flow
-from tests.simulation.log import Tail
+from tests.simulation.log import Tail, parked
 from tests.unit.scheduler.stage import Stage, op
 
 
@@ -246,10 +246,10 @@ def test_a_step_that_throws_fails_its_own_agenda_and_leaves_nothing_behind(monke
     stage.succeed("a", "poison")
     stage.wait(41)
     assert (stage.status().state, stage.operation("a").output_json, stage.running) == ("failed", "", {"c"})
-    assert ["AssertionError" in letter.reason for _, letter in Tail(stage.broker, DEAD_LETTERS).read()] == [True]
+    assert ["AssertionError" in reason for reason in parked(stage.broker)] == [True]
 
 
 def test_a_refusal_with_nobody_to_answer_is_parked():
     stage = Stage()
     stage.send(commands.SubmitAgenda("agenda", "{}"))
-    assert ["customerId" in letter.reason for _, letter in Tail(stage.broker, DEAD_LETTERS).read()] == [True]
+    assert ["customerId" in reason for reason in parked(stage.broker)] == [True]

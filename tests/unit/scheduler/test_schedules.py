@@ -3,11 +3,9 @@
 import pytest
 
 from shoal.messages import commands
-from shoal.messages.topics import DEAD_LETTERS
-from tests.simulation.log import Tail
+from shoal.messages.topics import DAY_MS
+from tests.simulation.log import parked
 from tests.unit.scheduler.stage import Stage, op
-
-DAY_MS = 86_400_000
 
 
 def scheduled(cron="* * * * *", agenda=None, **schedule):
@@ -57,4 +55,4 @@ def test_a_schedule_cannot_run_as_another_customer():
     stage = scheduled(agenda={"customerId": "rival", "operations": [op("a")]})
     stage.wait(60, step=60)
     assert not stage.observer.agendas
-    assert ["another customer" in letter.reason for _, letter in Tail(stage.broker, DEAD_LETTERS).read()] == [True]
+    assert ["another customer" in reason for reason in parked(stage.broker)] == [True]
