@@ -92,6 +92,7 @@ CATALOGS = {
     "limits: [{maximumRunning: 1}]": "$.limits[0]: must be an object with an id",
     "limits: [{id: a, maxRunning: 1}]": "$.limits[0].maxRunning: is not known here; did you mean 'maximumRunning'?",
     "limits: [{id: a, maximumRunning: -1}]": "$.limits[0].maximumRunning: expected `int` >= 0",
+    "limits: [{id: a, schedulingAlgorithm: x}]": "$.limits[0].schedulingAlgorithm: invalid enum value 'x'; use one of",
     "limits: [{id: a}, {id: a}]": "$.limits[1].id: is already the id of $.limits[0]",
     "- a": "catalog.yaml should hold an object",
 }
