@@ -1,3 +1,5 @@
+import random
+from collections import Counter
 from itertools import pairwise
 
 import pytest
@@ -7,9 +9,10 @@ from shoal.kafka.owner import Rewind
 from shoal.messages.oarfish import ConfigureOarfish, DeliveryRemoved, DeliveryTried, ReplayDelivery, ReplayFailed
 from shoal.messages.runners import CallbackWanted
 from shoal.messages.topics import OARFISH
+from shoal_oarfish.core import windows
 from shoal_oarfish.core.deliveries import Deliveries
 from shoal_oarfish.core.urls import shown_url
-from tests.unit.oarfish.world import DAY, MINUTE, SECOND, START_MS, URL
+from tests.unit.oarfish.world import DAY, MINUTE, SECOND, START_MS, URL, World
 
 
 def callback(delivery_id="call", customer="a", url=URL):
@@ -155,3 +158,26 @@ def test_a_step_that_throws_fails_its_delivery_and_no_other(world, monkeypatch):
     for record in world.inbox[world.owner.restore() :]:
         world.owner.read(record, 0)
     assert {event.delivery_id: event.state for event in world.events} == {"broken": "failed", "fine": "delivered"}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_courier_holds_only_a_window_of_one_receivers_deliveries_and_all_arrive(monkeypatch, seed):
+    monkeypatch.setattr(windows, "WINDOW", 3)
+    chance, world, delivered = random.Random(seed), World(), []
+    for number in range(20):
+        world.subscribe(f"job-{number}", url=f"https://slow.example/{number}")
+        world.notify(f"job-{number}")
+    world.subscribe("other", url="https://quick.example")
+    world.notify("other")
+    assert Counter(post.url[:13] for post in world.unanswered) == {"https://slow.": 3, "https://quick": 1}
+    for is_stormy in [True] * 20 + [False] * 40:
+        assert sum("slow" in post.url for post in world.unanswered) <= 3
+        if is_stormy and chance.random() < 0.3:
+            chance.choice([world.crash, world.restart])()
+        world.wait(MINUTE)
+        if world.unanswered:
+            post = world.unanswered.pop(chance.randrange(len(world.unanswered)))
+            status = chance.choice([200, 500]) if is_stormy else 200
+            delivered += [post.url] * (status == 200)
+            world.tell(DeliveryTried(post.delivery_id, post.number, status, 5))
+    assert len(delivered) == len(set(delivered)) == 21

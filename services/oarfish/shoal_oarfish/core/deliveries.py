@@ -26,6 +26,7 @@ from shoal.messages.topics import DAY_MS, OARFISH
 from shoal_oarfish.core.settings import Settings
 from shoal_oarfish.core.statuses import covers
 from shoal_oarfish.core.urls import shown_url
+from shoal_oarfish.core.windows import Windows
 
 TRIES_IN_VIEW = 10
 TELL_AFTER_MS = 500
@@ -93,6 +94,7 @@ class Deliveries:
         self._pending = context.table("pending", Pending)
         self._failed = context.archive("failed", tuple[str, str])
         """Each failed delivery's id and customer, in order of time."""
+        self._windows = Windows()
         for delivery_id, pending in self._pending.items():
             self._set_timer(delivery_id, pending.wake_ms)
 
@@ -119,6 +121,7 @@ class Deliveries:
         if is_accepted or now_ms >= delivery.give_up_ms:
             self._end(delivery, "delivered" if is_accepted else "failed")
             return delivery
+        self._make_room(delivery)
         delivery.failures += 1
         delay_ms = max(self._backoff_ms(delivery), min(report.retry_after_ms, LONGEST_RETRY_AFTER_MS))
         delivery.next_try_ms = min(now_ms + delay_ms, delivery.give_up_ms)
@@ -155,7 +158,9 @@ class Deliveries:
         return Answer(wanted.request_id, 200, body_json=str(replayed))
 
     def unreported(self) -> list[Post]:
-        return [_post(self._pending_row(key)) for key, pending in self._pending.items() if pending.is_with_courier]
+        self._windows = Windows()
+        due = (self._pending_row(key) for key, pending in self._pending.items() if pending.is_with_courier)
+        return [_post(delivery) for delivery in due if self._windows.enter(delivery.url, delivery.id)]
 
     def announce(self) -> None:
         for delivery_id, _ in self._pending.items():
@@ -178,7 +183,12 @@ class Deliveries:
 
     def _dispatch(self, delivery: Delivery, tell_ms: int | None = None) -> None:
         self._set_pending(delivery.id, Pending(True, tell_ms))
-        self._context.effects.append(_post(delivery))
+        if self._windows.enter(delivery.url, delivery.id):
+            self._context.effects.append(_post(delivery))
+
+    def _make_room(self, delivery: Delivery) -> None:
+        if successor := self._windows.leave(delivery.url, delivery.id):
+            self._context.effects.append(_post(self._pending_row(successor)))
 
     def _end(self, delivery: Delivery, state: DeliveryState) -> None:
         delivery.state, delivery.next_try_ms, delivery.ended_ms = state, 0, self._context.now_ms
@@ -188,6 +198,7 @@ class Deliveries:
             key = _failure_key(delivery.ended_ms, delivery.id)
             self._failed.put(key, (delivery.id, delivery.customer_id), expires_ms)
         self._pending.delete(delivery.id)
+        self._make_room(delivery)
         self._set_timer(delivery.id, None)
         self._tell(delivery)
 
