@@ -19,7 +19,7 @@ MOST_FRAGMENTS = 200
 """So many secrets are looked for inside longer text, which takes a pass for each. All are hidden as whole values."""
 
 _URL_PASSWORD = re.compile(r"://[^/\s\"@:]{0,200}:([^/\s\"@]{1,500})@(?!<)")
-_WORDS = ("credential", "passw", "passphrase", "secret", "token", "authorization", "cookie", "key")
+_SIGNS = ("\\u", "credential", "passw", "passphrase", "secret", "token", "authorization", "cookie", "key")
 _SECRET_KEY = re.compile(
     r"(credentials?|passw(or)?ds?|passphrase|secrets?|token|authorization|cookie|(api|access|private|secret).?key)$",
     re.IGNORECASE,
@@ -30,7 +30,7 @@ _LONE_REFERENCE = re.compile(r"@<[^<>?]*>")
 def may_hold_secrets(text: str) -> bool:
     """A quick look at JSON text, to spare most values the walk."""
     lowered = text.lower()
-    return "\\u" in lowered or any(word in lowered for word in _WORDS) or _URL_PASSWORD.search(text) is not None
+    return any(map(lowered.__contains__, _SIGNS)) or ("://" in text and _URL_PASSWORD.search(text) is not None)
 
 
 @lru_cache(4096)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from copy import copy
 from hashlib import blake2b
 
-from msgspec import Struct, json, msgpack
+from msgspec import Raw, Struct, json, msgpack
 
 from shoal.core import Context, View
 from shoal.domain.agenda import Plan, read_agenda
@@ -25,13 +25,18 @@ PAGE_BYTES = 1 << 19
 _ALREADY_CHECKED = Limits(payload_bytes=1 << 40, operations=1 << 40)
 """What was accepted under one setting must still be read under another."""
 
+Page = Raw
+"""Operations that have ended, encoded at once: as objects they would crowd the cache until the next checkpoint."""
+_encode = msgpack.Encoder().encode
+_operations_on = msgpack.Decoder(list[Operation]).decode
+
 
 class Closed(Struct, array_like=True):
     """An agenda that is not running, with the last page of its operations."""
 
     agenda: Agenda
     definition: Definition
-    operations: list[Operation]
+    operations: Page
 
 
 class Book:
@@ -41,7 +46,7 @@ class Book:
         self._definitions = context.table("definitions", Definition, View(AGENDAS, lambda row: [row.accepted]))
         self._operations = context.table("operations", Operation, View(AGENDAS, lambda row: [operation_changed(row)]))
         self._closed = context.archive("closed", Closed, View(AGENDAS, _closed_events, True), self.forget)
-        self._pages = context.archive("pages", list[Operation], View(AGENDAS, _page_events, True))
+        self._pages = context.archive("pages", Page, View(AGENDAS, _page_events, True))
         self._untold: dict[Operation, None] = {}
         self._untold_agendas: dict[Agenda, None] = {}
         self._by_key: dict[str, Agenda] = {}
@@ -126,7 +131,7 @@ class Book:
         agenda = copy(closed.agenda)
         agenda.root, agenda.tickets = copy(agenda.root), {}
         agenda.packed = agenda.pages = 0
-        assemble(agenda, closed.definition, [copy(row) for row in (*self._packed(closed.agenda), *closed.operations)])
+        assemble(agenda, closed.definition, [*self._packed(closed.agenda), *_operations_on(closed.operations)])
         return agenda
 
     def reopen(self, closed: Closed, agenda: Agenda) -> None:
@@ -147,14 +152,15 @@ class Book:
             self._operations.delete(operation.key)
         return taken
 
-    def _add_pages(self, agenda: Agenda, pages: Iterable[list[Operation]]) -> None:
+    def _add_pages(self, agenda: Agenda, pages: Iterable[Page]) -> None:
         for page in pages:
             self._pages.put(f"{agenda.progress_id}/{agenda.pages}", page)
             agenda.pages += 1
 
     def _packed(self, agenda: Agenda) -> Iterator[Operation]:
         for number in range(agenda.pages):
-            yield from self._pages.get(f"{agenda.progress_id}/{number}") or ()
+            if page := self._pages.get(f"{agenda.progress_id}/{number}"):
+                yield from _operations_on(page)
 
     def _drop(self, closed: Closed) -> None:
         self._closed.delete(agenda_key(closed.agenda.customer_id, closed.agenda.id))
@@ -201,22 +207,20 @@ def attach(operation: Operation, scope: Operation, plan: OperationPlan) -> None:
     scope.members[operation.place] = scope.agenda.operations[operation.number] = operation
 
 
-def _paged(operations: Iterable[Operation]) -> Iterator[list[Operation]]:
-    page: list[Operation] = []
-    size = 0
-    for operation in operations:
-        row_bytes = len(msgpack.encode(operation))
-        if size + row_bytes > PAGE_BYTES:
-            yield page
-            page, size = [], 0
-        page.append(operation)
-        size += row_bytes
-    yield page
+def _paged(operations: list[Operation]) -> Iterator[Page]:
+    whole = _encode(operations)
+    if len(whole) <= PAGE_BYTES or len(operations) == 1:
+        yield Page(whole)
+        return
+    step = max(1, len(operations) * PAGE_BYTES // len(whole) // 2)
+    del whole
+    for start in range(0, len(operations), step):
+        yield from _paged(operations[start : start + step])
 
 
 def _closed_events(closed: Closed) -> list[Message]:
     return [closed.definition.accepted, *_page_events(closed.operations), agenda_changed(closed.agenda)]
 
 
-def _page_events(page: list[Operation]) -> list[Message]:
-    return [operation_changed(operation) for operation in page]
+def _page_events(page: Page) -> list[Message]:
+    return [operation_changed(operation) for operation in _operations_on(page)]
