@@ -253,3 +253,22 @@ def test_a_refusal_with_nobody_to_answer_is_parked():
     stage = Stage()
     stage.send(commands.SubmitAgenda("agenda", "{}"))
     assert ["customerId" in reason for reason in parked(stage.broker)] == [True]
+
+
+def test_a_result_for_another_input_does_not_count():
+    """As when a new version replays a crashed owner's last moment, and an earlier operation runs a second time."""
+    first, second, same = (Stage() for _ in range(3))
+    for stage, n in ((first, 1), (second, 2), (same, 1)):
+        stage.submit(op("a"), op("b", {"n": "@<a.out::/n>"}))
+        stage.succeed("a", {"n": n})
+    for stage in (second, same):
+        stage.send(runners.AttemptSucceeded(first.task("b").attempt_id, '"from 1"'))
+    assert first.task("b").progress_id == second.task("b").progress_id
+    assert (second.status().state, same.status().state) == ("running", "succeeded")
+
+
+def test_an_attempts_id_gives_no_hint_of_a_secret():
+    first, second = Stage(), Stage()
+    first.submit(op("a", {"password": "first guess"}))
+    second.submit(op("a", {"password": "other guess"}))
+    assert first.task("a").attempt_id == second.task("a").attempt_id

@@ -117,6 +117,8 @@ class Operation(Struct, array_like=True, omit_defaults=True, dict=True, eq=False
     """The first of its members that its halt has yet to reach."""
     left_earlier_by: tuple[Address, ...] = ()
     """Those that went silent with this attempt before `left_by` did."""
+    input_digest: int = 0
+    """Of what is shown of its input, since it is part of ids that anyone may see."""
 
     if TYPE_CHECKING:
         agenda: "Agenda" = DERIVED
@@ -153,7 +155,8 @@ class Operation(Struct, array_like=True, omit_defaults=True, dict=True, eq=False
 
     @property
     def attempt_id(self) -> str:
-        return f"{self.progress_id}-{self.run}-{self.tag}-{self.attempt}"
+        """After a crash, a new version may come to another input. The old attempt's result must not count for that."""
+        return f"{self.progress_id}-{self.run}-{int(self.tag, 16) ^ self.input_digest << 32:x}-{self.attempt}"
 
     def remember(self, end: AttemptEnd, ended_ms: int, error: str = "", log_tail: str = "") -> None:
         attempt = Attempt(self.run, self.attempt, self.runner, self.started_ms, ended_ms, end, error, log_tail)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import reduce
+from zlib import crc32
 
 from msgspec import Raw
 
@@ -85,6 +86,7 @@ class Resolver:
             if shown != payload:
                 operation.shown_input_json = dump(shown)
                 operation.secrets = tuple(self._secrets | dict.fromkeys(hidden_in(payload, shown)))
+        operation.input_digest = crc32((operation.shown_input_json or text).encode())
 
     def _fill(self, parts: tuple[Part, ...], path: Path) -> Json:
         if not any(type(part) is Reference and part.name.startswith("secret.") for part in parts):

@@ -35,7 +35,7 @@ class Scheduler(Core):
     NAME = "scheduler"
     INBOX = COMMANDS
     STATE = SCHEDULER_STATE
-    VERSION = 2
+    VERSION = 3
 
     def __init__(self, context: Context) -> None:
         self.context, self.book, self.catalog = context, Book(context), Catalog()
