@@ -1,6 +1,7 @@
 """Runs many seeds of every simulation: python -m tests.simulation [--seeds N] [--first N] [names]"""
 
 import argparse
+import logging
 import sys
 import traceback
 from concurrent.futures import ProcessPoolExecutor
@@ -10,6 +11,7 @@ from tests.simulation.scenarios import SCENARIOS
 
 
 def failure(name, seed):
+    logging.disable()  # the throws that a scenario plants would drown the report
     try:
         SCENARIOS[name](seed).run()
     except Exception:

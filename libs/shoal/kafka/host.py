@@ -136,6 +136,7 @@ class Host:
             return
         used = [place for place in partitions if place.partition < self._cluster.partitions]
         for place in used:
+            began_ms = _local_ms()
             log = KafkaLog(self._cluster, self._core_type, place.partition, self._outputs)
             store = Store(self._folder / f"{self._cluster.layout.id}-{place.partition}.sqlite")
             cluster = self._cluster
@@ -151,6 +152,7 @@ class Host:
             held = self._held[place.partition] = _Held(owner, log, store, 0, _local_ms())
             log.catch_up(store)
             place.offset = self._restore(consumer, held)
+            logger.info("took over %s, partition %d, in %d ms", self._inbox, place.partition, _local_ms() - began_ms)
             if self._greeting:
                 owner.post(self._greeting)
         consumer.incremental_assign(partitions)
