@@ -1,7 +1,8 @@
 """An owner's way to a real broker."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Producer
 from confluent_kafka import Message as KafkaRecord
@@ -15,8 +16,10 @@ from shoal.messages.topics import TOMBSTONE_LIFE_MS, Topic
 
 Delivered = Callable[[KafkaError | None, KafkaRecord], None]
 
-
 PATIENCE_MS = 10
+SIFTED_BYTES = 16 << 20
+ROW_BYTES = 200
+"""About what a row takes in memory, beside its value."""
 
 
 class Outputs:
@@ -83,10 +86,9 @@ class KafkaLog:
             store.clear()
             offset = 0
         try:
-            for run in self._cluster.read_to_end(self._state, self._partition, offset or OFFSET_BEGINNING):
-                if run:
-                    rows = [stored_row(codec, record.key() or b"", record.value()) for record in run]
-                    store.apply(rows, (run[-1].offset() or 0) + 1, began_ms)
+            runs = self._cluster.read_to_end(self._state, self._partition, offset or OFFSET_BEGINNING)
+            for latest, next_offset in _sifted(chain.from_iterable(runs)):
+                store.apply([stored_row(codec, *row) for row in sorted(latest.items())], next_offset, began_ms)
         except KafkaException as error:
             if error.args[0].code() == KafkaError._AUTO_OFFSET_RESET:  # the broker was restored from a backup
                 store.clear()
@@ -113,6 +115,19 @@ class KafkaLog:
 
     def close(self) -> None:
         self._committer.shutdown(wait=False)
+
+
+def _sifted(records: Iterable[KafkaRecord]) -> Iterator[tuple[dict[bytes, bytes | None], int]]:
+    """The last value of each key, and the next offset, for one long stretch at a time. Most rows are soon replaced."""
+    latest: dict[bytes, bytes | None] = {}
+    size = next_offset = 0
+    for record in records:
+        latest[record.key() or b""], next_offset = record.value(), (record.offset() or 0) + 1
+        if (size := size + len(record) + ROW_BYTES) > SIFTED_BYTES:
+            yield latest, next_offset
+            latest, size = {}, 0
+    if latest:
+        yield latest, next_offset
 
 
 def _produce(cluster: Cluster, producer: Producer, output: Output, delivered: Delivered | None) -> None:
