@@ -17,14 +17,14 @@ import msgspec
 
 from shoal import Client
 from shoal.messages.events import ENDED
-from tests.bench.figures import report, sized
+from tests.bench.figures import WARM_UP_SECONDS, report, sized
 from tests.bench.shoal_engine import WAIT_SECONDS, Progress, ShoalEngine, counting_outputs, fan_agenda, running_shoal
 from tests.bench.usage import Usage
 from tests.bench.workloads import FAN_WIDTH, MANY, check, crowd, seconds_for
 from tests.contract.outsider import Outsider
 
 SIZES = (1, sized(FAN_WIDTH, 100))
-WARM_UP_SECONDS, SECONDS, ROUNDS = sized((4, 0.8, 3), (0.3, 0.2, 1))
+SECONDS, ROUNDS = sized((0.8, 3), (0.2, 1))
 
 Run = Callable[[], Awaitable[None]]
 """Runs a fan through an open door, and checks its outputs."""

@@ -20,7 +20,7 @@ from shoal.kafka.offsets import Offsets
 from shoal.local.services import SERVICES
 from shoal.messages.topics import AGENDAS, LAYOUT, TOPICS, Topic
 from tests.bench.database import server_pid, table_sizes
-from tests.bench.figures import number, report, sized
+from tests.bench.figures import WARM_UP_SECONDS, number, report, sized
 from tests.bench.shoal_engine import ShoalEngine, driving
 from tests.bench.usage import Usage
 from tests.bench.workloads import FLOOD, crowd
@@ -41,7 +41,7 @@ class Size(NamedTuple):
 
 SIZES = sized([Size(1, 1), Size(8, 1), Size(8, 2), Size(8, 4), Size(64, 1)], [Size(1, 1), Size(4, 2)])
 IN_FLIGHT = sized(FLOOD, 32)
-WARM_UP_SECONDS, SECONDS, ROUNDS = sized((3, 2.5, 3), (0.3, 0.5, 1))
+SETTLE_SECONDS, SECONDS, ROUNDS = sized((3, 2.5, 3), (0.3, 0.5, 1))
 OWNERS = ("scheduler", "oarfish", "hatchery")
 BUSY = ("agenda-api", "scheduler", "hatchery", "worker")
 SMALLEST_SHOWN = 0.02
@@ -74,7 +74,7 @@ async def measure(size: Size, broker: BrokerProcess, database: str) -> float:
                 return done
 
             # The first size also warms the broker, which all share.
-            early, _ = await flood(WARM_UP_SECONDS * (3 if size == SIZES[0] else 1))
+            early, _ = await flood(WARM_UP_SECONDS if size == SIZES[0] else SETTLE_SECONDS)
             with Usage(engines[0].pids) as usage:
                 rounds = [await flood(SECONDS) for _ in range(ROUNDS)]
         operations = sum(done for done, _ in rounds)

@@ -1,6 +1,7 @@
 """Seconds until work moves again after kill -9, and whether history slows a restart."""
 
 import json
+import shutil
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -72,6 +73,13 @@ def restart_seconds(kafka, history):
         shoal.stop("scheduler")  # so that what is timed is the history, and not a replay of its last moments
         shoal.start("scheduler")
         samples = [with_answers(cluster, lambda: shoal.restart("scheduler")) for _ in range(sized(3, 1))]
+
+        def move():
+            shoal.kill("scheduler")
+            shutil.rmtree(shoal.data / "state")
+            shoal.start("scheduler")
+
+        report(f"start of a scheduler with no disk, and {history:,} finished agendas", with_answers(cluster, move), "s")
     return report(f"restart of a scheduler with {history:,} finished agendas", samples, "s")
 
 

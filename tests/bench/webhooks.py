@@ -14,7 +14,7 @@ from standardwebhooks import Webhook
 from shoal.local.ports import free_ports
 from shoal.messages.oarfish import Subscribe
 from shoal.messages.topics import OARFISH_COMMANDS
-from tests.bench.figures import percentile, report, sized
+from tests.bench.figures import WARM_UP_SECONDS, percentile, report, sized
 from tests.bench.usage import Usage
 from tests.support.kafka import write_messages
 from tests.support.receiver import envelope
@@ -129,7 +129,9 @@ async def running_rig():
 async def main():
     count, paced, stuck = sized(20_000, 300), sized(1600, 50), sized(10_000, 100)
     async with running_rig() as rig:
-        await rig.rate(count)  # to warm up
+        warm = time.monotonic() + WARM_UP_SECONDS
+        while time.monotonic() < warm:
+            await rig.rate(count // 2)
         rounds = [(await rig.bare_rate(count), *await rig.rate(count)) for _ in range(sized(3, 1))]
         report("the bare aiohttp client", [bare for bare, _, _ in rounds], "/s")
         report("notification to webhook", [ours for _, ours, _ in rounds], "/s", at_least=3000)

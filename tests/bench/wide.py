@@ -18,7 +18,7 @@ import msgspec
 
 from shoal.kafka.host import CHECKPOINT_MS
 from tests.bench.database import server_pid
-from tests.bench.figures import report, sized
+from tests.bench.figures import WARM_UP_SECONDS, report, sized
 from tests.bench.processes import ADD_ONE
 from tests.bench.shoal_engine import CUSTOMER, ShoalEngine, running_shoal
 from tests.bench.usage import Usage
@@ -30,7 +30,7 @@ from tests.support.workers import running_worker
 
 CASES = ("postgres", "payloads", "graphs", "pop", "loose_limit", "tight_limit", "worker_logs", "process_logs", "slots")
 """PostgreSQL is first, so that the two systems that it compares are equally warm."""
-WARM_UP_SECONDS, ROUNDS = sized((3, 2), (0.3, 1))
+ROUNDS = sized(2, 1)
 SECONDS = sized(CHECKPOINT_MS / 1000, 0.2)
 READY = sized(MANY, 8)
 PAYLOAD_BYTES = 100_000
