@@ -11,6 +11,7 @@ import aiohttp
 from aiohttp import web
 from standardwebhooks import Webhook
 
+from shoal.kafka.host import CHECKPOINT_MS
 from shoal.local.ports import free_ports
 from shoal.messages.oarfish import Subscribe
 from shoal.messages.topics import OARFISH_COMMANDS
@@ -32,6 +33,8 @@ class Rig:
         self.shoal, self.session, self.url = shoal, session, url
         self.notify_url, self.batches = f"{shoal.connection['oarfish']}/notify", itertools.count()
         self.secret = shoal.oarfish.get("/secret").json()["secrets"][0]
+        self.settle_seconds = 0
+        """For the checkpoint of the triggers, and of whatever came before, to pass before the timing begins."""
         self.expect(0)
 
     def expect(self, count):
@@ -55,6 +58,7 @@ class Rig:
                 assert self.shoal.oarfish.get("/status/none").status_code == 404  # answered after them
 
         await asyncio.to_thread(store)
+        await asyncio.sleep(self.settle_seconds)
         return jobs
 
     async def post(self, url, body):
@@ -132,6 +136,7 @@ async def main():
         warm = time.monotonic() + WARM_UP_SECONDS
         while time.monotonic() < warm:
             await rig.rate(count // 2)
+        rig.settle_seconds = sized(1.5 * CHECKPOINT_MS / 1000, 0)
         rounds = [(await rig.bare_rate(count), *await rig.rate(count)) for _ in range(sized(3, 1))]
         report("the bare aiohttp client", [bare for bare, _, _ in rounds], "/s")
         report("notification to webhook", [ours for _, ours, _ in rounds], "/s", at_least=3000)

@@ -97,12 +97,17 @@ def test_an_agenda_is_steered_by_an_id_that_looks_like_a_path(cli, name, id):
     assert "No agendas" in cli("list", "-c", name).err
 
 
+def as_on_a_terminal():
+    """A shell's background job ignores SIGINT, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_ctrl_c_leaves_a_watched_agenda_running_and_logs_are_followed_live(shoal, cli, client, name):
     cli("submit", write(name, {"type": "logMessages", "payload": {"logMessages": ["early"]}}, {"type": "approval"}))
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONUNBUFFERED"}
     options = {"env": environment, "stdout": subprocess.PIPE, "text": True}
     with (
-        subprocess.Popen([*SHOAL, "watch", name], **options) as watch,
+        subprocess.Popen([*SHOAL, "watch", name], **options, preexec_fn=as_on_a_terminal) as watch,
         subprocess.Popen([*SHOAL, "logs", name, "-f"], **options) as logs,
     ):
         try:
