@@ -3,7 +3,7 @@
 import math
 
 MEMORY_SECONDS = 0.25
-MOST_AHEAD = 256
+MOST_AHEAD = 1024
 
 
 class Credit:
