@@ -29,6 +29,8 @@ _LONE_REFERENCE = re.compile(r"@<[^<>?]*>")
 
 def may_hold_secrets(text: str) -> bool:
     """A quick look at JSON text, to spare most values the walk."""
+    if len(text) > 4096 and text.count(",", 0, 4096) < 16:  # a few long strings are quicker to walk than to search
+        return True
     lowered = text.lower()
     return any(map(lowered.__contains__, _SIGNS)) or ("://" in text and _URL_PASSWORD.search(text) is not None)
 
