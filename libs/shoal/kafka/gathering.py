@@ -3,7 +3,7 @@
 import time
 
 GATHER_SECONDS = 0.006
-CROWD = 3
+CROWD = 2
 BUSY_SHARE = 0.5
 GAUGE_SECONDS = 0.05
 
