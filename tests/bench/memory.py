@@ -23,8 +23,7 @@ async def main() -> None:
         for _ in range(ROUNDS):
             await asyncio.gather(*(client() for _ in range(CLIENTS)))
             for name, process in watched.items():
-                # Without the pages of files, which the system takes back when it likes, and so could hide a leak.
-                megabytes[name].append(((memory := process.memory_info()).rss - memory.shared) / 1e6)
+                megabytes[name].append(process.memory_info().rss / 1e6)
     for name, samples in megabytes.items():
         print(
             f"{name}, after each {OPERATIONS // ROUNDS:,} operations: {' '.join(f'{each:.0f}' for each in samples)} MB"

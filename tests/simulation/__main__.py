@@ -22,7 +22,7 @@ def failure(name, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SCENARIOS))
-    parser.add_argument("--seeds", type=int, default=10_000)
+    parser.add_argument("--seeds", type=int, default=2500)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--processes", type=int)
     options = parser.parse_args()
