@@ -3,14 +3,16 @@
 import asyncio
 import errno
 import gzip
-import socket
-from contextlib import asynccontextmanager
+import os
+import threading
+from contextlib import asynccontextmanager, suppress
 
+import psutil
 import pytest
-from aiohttp.abc import AbstractResolver
 
 from shoal.addresses import AddressGuard
 from shoal.guarded_http import CallFailed, CallRefused, GuardedClient, Reply
+from shoal.local.ports import free_ports
 
 PUBLIC = "93.184.215.14"
 NOT_PUBLIC = (
@@ -19,27 +21,20 @@ NOT_PUBLIC = (
 )
 
 
-class StandIn(AbstractResolver):
+class StandIn:
     """Resolves every name to the given addresses, and counts the sockets that the guard would have opened."""
 
     def __init__(self, *addresses):
-        self.addresses, self.sockets = addresses, 0
-
-    async def resolve(self, host, port=0, family=socket.AF_INET):
-        common = {"hostname": host, "port": port, "family": family, "proto": 0, "flags": 0}
-        return [common | {"host": address} for address in self.addresses]
-
-    async def close(self):
-        pass
+        self.addresses, self.sockets = list(addresses), 0
 
     def open_socket(self, *_):
         self.sockets += 1
         raise OSError(errno.ENETUNREACH, "a stand-in")
 
-    async def failure(self, url, allow=()):
-        client = GuardedClient(allow, self, self.open_socket)
+    async def failure(self, url, allow=(), headers=None):
+        client = GuardedClient(allow, lambda _: self.addresses, self.open_socket)
         with pytest.raises(CallFailed) as failed:
-            await client.request("POST", url, timeout_seconds=30, maximum_reply_bytes=0)
+            await client.request("POST", url, headers=headers, timeout_seconds=30, maximum_reply_bytes=0)
         await client.close()
         return failed.value
 
@@ -87,21 +82,57 @@ async def test_only_http_urls(url):
     assert "http://" in str(await StandIn().failure(url))
 
 
+async def test_a_silent_name_server_gets_one_question_and_holds_up_no_other_name():
+    asked, may_answer = [], threading.Event()
+
+    def look_up(host):
+        asked.append(host)
+        if host == "silent.example":
+            may_answer.wait(60)
+        return []
+
+    client = GuardedClient([], look_up)
+
+    async def failure(host, seconds):
+        with pytest.raises(CallFailed) as failed:
+            await client.request("GET", f"http://{host}/", timeout_seconds=seconds, maximum_reply_bytes=0)
+        return str(failed.value)
+
+    failures = await asyncio.gather(*(failure("silent.example", 0.1) for _ in range(200)))
+    assert set(failures) == {"silent.example did not answer within 0.1 seconds"}
+    assert await failure("other.example", 30) == "the name other.example cannot be resolved"
+    assert sorted(asked) == ["other.example", "silent.example"]
+    may_answer.set()
+    await client.close()
+
+
+@pytest.mark.parametrize(
+    "headers", [{"a": "b\r\nHost: c"}, {"a": "b\n"}, {"a": "\0"}, {"a\nb": "c"}, {"a: b": "c"}, {"": "c"}, {"é": "c"}]
+)
+async def test_a_header_cannot_become_two(headers):
+    stand_in = StandIn(PUBLIC)
+    failure = await stand_in.failure("http://receiver.example/", headers=headers)
+    assert (type(failure), stand_in.sockets) == (CallRefused, 0)
+
+
 @asynccontextmanager
-async def calling(raw_reply):
-    """Gives a way to call a server that sends these bytes and then hangs, and the requests that it read."""
+async def calling(*raw_replies):
+    """Gives a way to call a server, and the heads that it read. Each connection gets these replies: None closes it."""
     requests, writers = [], []
 
     async def serve(reader, writer):
         writers.append(writer)
-        requests.append(await reader.readuntil(b"\r\n\r\n"))
-        writer.write(raw_reply)
+        with suppress(asyncio.IncompleteReadError):
+            for raw in raw_replies:
+                requests.append(await reader.readuntil(b"\r\n\r\n"))
+                writer.close() if raw is None else writer.write(raw)
 
-    async def call(limit=100, seconds=30):
-        url = f"http://ann:hunter2@127.0.0.1:{server.sockets[0].getsockname()[1]}/?token=hunter2"
-        return await client.request("GET", url, timeout_seconds=seconds, maximum_reply_bytes=limit)
+    async def call(limit=100, seconds=30, method="GET", user="ann:hunter2@", **more):
+        url = f"http://{user}receiver.example:{server.sockets[0].getsockname()[1]}/?token=hunter2"
+        return await client.request(method, url, timeout_seconds=seconds, maximum_reply_bytes=limit, **more)
 
-    client, server = GuardedClient(["127.0.0.0/8"]), await asyncio.start_server(serve, "127.0.0.1")
+    client = GuardedClient(["127.0.0.0/8"], lambda _: ["127.0.0.1"])
+    server = await asyncio.start_server(serve, "127.0.0.1")
     yield call, requests
     await client.close()
     for each in (*writers, server):
@@ -111,6 +142,73 @@ async def calling(raw_reply):
 def reply(status, body=b"", *headers, length=None):
     lines = [f"HTTP/1.1 {status} X", f"Content-Length: {length or len(body)}", "Connection: close", *headers]
     return "\r\n".join([*lines, "", ""]).encode() + body
+
+
+KEPT_ALIVE = b"HTTP/1.1 204 X\r\n\r\n"
+
+
+async def test_a_post_is_not_sent_again_when_a_kept_connection_closes():
+    async with calling(KEPT_ALIVE, None) as (call, requests):
+        await call(method="POST")
+        with pytest.raises(CallFailed, match="closed the connection"):
+            await call(method="POST")
+    assert len(requests) == 2
+
+
+async def test_a_get_is_sent_again_when_a_kept_connection_closes():
+    async with calling(KEPT_ALIVE, None) as (call, requests):
+        assert [(await call()).status for _ in range(2)] == [204, 204]
+    assert len(requests) == 3
+
+
+async def test_a_handler_would_inherit_no_connection():
+    def connections():
+        return {each.fd for each in psutil.Process().net_connections() if each.raddr}
+
+    before = connections()
+    async with calling(KEPT_ALIVE) as (call, _):
+        await call()
+        assert [os.get_inheritable(descriptor) for descriptor in connections() - before] == [False, False]
+
+
+async def test_a_proxy_in_the_environment_is_not_used(monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_ports(1)[0]}")
+    async with calling(KEPT_ALIVE) as (call, _):
+        assert (await call()).status == 204
+
+
+async def test_headers_go_as_given_and_come_from_the_final_reply():
+    early = b"HTTP/1.1 103 X\r\nLink: early\r\n\r\n"
+    async with calling(early + reply(200, b"", "Name: Zoë")) as (call, requests):
+        answer = await call(method="PUT", headers={"Empty": "", "Name": "Zoë", "Content-Type": "a/b"})
+    assert (answer.headers["name"], "link" in answer.headers) == ("Zoë", False)
+    sent = requests[0].decode().splitlines()
+    assert {"PUT /?token=hunter2 HTTP/1.1", "Empty:", "Name: Zoë", "Content-Length: 0"} <= set(sent)
+    assert [line for line in sent if line.startswith("Content-Type")] == ["Content-Type: a/b"]
+
+
+async def test_nothing_of_one_request_is_left_in_the_next():
+    async with calling(reply(200, b"ok")) as (call, requests):
+        plain = await call(user="")
+        for method in ("HEAD", "PUT"):
+            await call(method=method, headers={"Host": "other", "Secret": "a"}, body=b"b")
+            assert (await call(user=""), requests[-1]) == (plain, requests[0])
+
+
+async def test_head_waits_for_no_body():
+    async with calling(reply(200, length=5)) as (call, _):
+        assert (await call(method="HEAD"))[::2] == (200, b"")
+
+
+async def test_a_cancelled_call_leaves_the_client_working():
+    async with calling(KEPT_ALIVE, b"") as (call, requests):
+        await call()
+        waiting = asyncio.create_task(call())
+        while len(requests) < 2:
+            await asyncio.sleep(0.01)
+        waiting.cancel()
+        assert (await call()).status == 204
+    assert waiting.cancelled()
 
 
 async def test_a_redirect_is_not_followed_and_a_cookie_is_not_kept():
@@ -140,7 +238,7 @@ async def test_a_slow_reply_is_cut_off(raw):
 
 async def test_a_stalled_body_does_not_undo_a_status():
     async with calling(reply(200, b"x", length=2)) as (call, _):
-        assert (await call(limit=0)).status == 200
+        assert (await call(limit=0, seconds=2)).status == 200
 
 
 async def test_a_failure_quotes_no_credentials():

@@ -82,7 +82,7 @@ def reply_text(reply: Reply) -> str:
 def output_json(reply: Reply, limits: Limits) -> str:
     """Raises CallRefused if it is too large."""
     text = reply_text(reply)
-    headers = {name.lower(): value.encode(errors="replace").decode() for name, value in reply.headers.items()}
+    headers = {name.lower(): value for name, value in reply.headers.items()}
     output: Json = {"responseCode": reply.status, "responseHeaders": headers, "responseBody": text}
     if "json" in headers.get("content-type", ""):
         with suppress(Refusal):

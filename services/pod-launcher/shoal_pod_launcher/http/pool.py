@@ -24,7 +24,7 @@ class HttpPool:
 
     @cached_property
     def _caller(self) -> "Caller":
-        from shoal_pod_launcher.http.caller import Caller  # most launchers never need aiohttp, and start sooner
+        from shoal_pod_launcher.http.caller import Caller  # most launchers never need libcurl, and start sooner
 
         return Caller(self._config, self.runner, self._secrets)
 
