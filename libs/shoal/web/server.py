@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 
 from shoal.config import ConfigError
 from shoal.service import Service
+from shoal.web.protocol import OneWriteProtocol
 
 BACKLOG = 4096
 DRAIN_SECONDS = 5
@@ -46,7 +47,7 @@ async def serve_http(service: Service, app: ASGIApp, port: int) -> AsyncIterator
     logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
     config = uvicorn.Config(
         app,
-        http="httptools",
+        http=OneWriteProtocol,
         ws="none",
         lifespan="off",
         interface="asgi3",
