@@ -1,7 +1,8 @@
 """What `Host` does for one partition, a step at a time."""
 
 from shoal.kafka.codec import codec_for
-from shoal.kafka.owner import Owner, Record, Rewind, stored_row
+from shoal.kafka.owner import Owner, Record, Rewind
+from shoal.kafka.state_rows import stored_row
 from shoal.kafka.store import Store
 from tests.simulation.log import MemoryLog
 

@@ -183,7 +183,7 @@ class Archive(Generic[Row]):
 
     def take_changes(self) -> list[Change]:
         changed, self._changed = self._changed, set()
-        rows = ((key, *self._uncommitted[key]) for key in changed)
+        rows = ((key, *self._uncommitted[key]) for key in sorted(changed))  # neighbours share the store's pages
         return [_change(self._name, key, row, expires_ms, self._view) for key, expires_ms, row in rows]
 
     def committed(self) -> None:

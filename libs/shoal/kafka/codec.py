@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from io import BytesIO
 from types import NoneType
@@ -124,6 +124,13 @@ def _optional_records(cls: type[Message]) -> list[tuple[str, str]]:
     """Each field that holds a message or nothing, and that message's Avro name."""
     options = ((field.name, get_args(field.type)) for field in msgspec.structs.fields(cls))
     return [(name, f"shoal.{types[0].__name__}") for name, types in options if NoneType in types]
+
+
+@lru_cache(4096)
+def avro_long(number: int) -> bytes:
+    buffer = BytesIO()
+    schemaless_writer(buffer, "long", number)
+    return buffer.getvalue()
 
 
 def split(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:

@@ -10,7 +10,8 @@ from confluent_kafka import Message as KafkaRecord
 from shoal.clock import now_ms
 from shoal.core import Core
 from shoal.kafka.cluster import Cluster, until_kafka_answers
-from shoal.kafka.owner import Output, stored_row
+from shoal.kafka.owner import Output
+from shoal.kafka.state_rows import stored_row
 from shoal.kafka.store import Store
 from shoal.messages.topics import TOMBSTONE_LIFE_MS, Topic
 

@@ -18,8 +18,9 @@ from shoal.core import Context, Core, Timer
 from shoal.core.tables import Change, StoredRow
 from shoal.kafka.codec import Batch, Codec, Undecodable, codec_for, split
 from shoal.kafka.marks import Marks, advance
+from shoal.kafka.state_rows import state_records
 from shoal.kafka.store import Store
-from shoal.messages.base import DeadLetter, Message, Stamp, StateRow, Tick, ViewPosition
+from shoal.messages.base import DeadLetter, Message, Stamp, Tick, ViewPosition
 from shoal.messages.topics import DEAD_LETTERS, MAXIMUM_RECORD_BYTES, Topic
 
 logger = logging.getLogger(__name__)
@@ -282,9 +283,8 @@ class Owner:
 
     def _state_outputs(self, rows: list[StoredRow]) -> Iterator[Output]:
         topic = self.core.STATE
-        encode = self._codecs(topic).encode
-        for table, key, value, expires_ms in rows:
-            yield Output(topic, self.partition, f"{table}/{key}", value and encode([StateRow(value, expires_ms)]))
+        for key, value in state_records(self._codecs(topic), rows):
+            yield Output(topic, self.partition, key, value)
 
     def finish_checkpoint(self, wait: bool = False) -> bool:
         """Without `wait`, a few rows at a time, so that the inbox is not kept waiting. Says whether more are ready."""
@@ -302,12 +302,3 @@ class Owner:
         for archive in self.context.archives:
             archive.committed()
         return False
-
-
-def stored_row(codec: Codec, key: bytes, value: bytes | None) -> StoredRow:
-    """A record of a state topic, as the store keeps it."""
-    table, _, name = key.decode().partition("/")
-    if value is None:
-        return table, name, None, 0
-    (row,) = codec.decode(value).messages
-    return table, name, row.value, row.expires_ms

@@ -6,7 +6,8 @@ import pytest
 
 from shoal.kafka.codec import codec_for
 from shoal.kafka.marks import advance
-from shoal.kafka.owner import LARGEST_BYTES, TICK_AGAIN_MS, Owner, Record, Rewind, stored_row
+from shoal.kafka.owner import LARGEST_BYTES, TICK_AGAIN_MS, Owner, Record, Rewind
+from shoal.kafka.state_rows import stored_row
 from shoal.kafka.store import Store
 from shoal.messages.base import Stamp, Tick
 from shoal.messages.topics import AGENDAS, COMMANDS, DEAD_LETTERS, SCHEDULER_STATE

@@ -6,14 +6,10 @@ tenth of the time that the general codec takes.
 
 import struct
 from collections.abc import Sequence
-from functools import lru_cache
-from io import BytesIO
-
-from fastavro import schemaless_writer
 
 from shoal.domain.problems import Refusal
 from shoal.domain.values import preview
-from shoal.kafka.codec import codec_for
+from shoal.kafka.codec import avro_long, codec_for
 from shoal.messages.hatchery import StreamMessage
 from shoal.messages.topics import STREAM
 from shoal.stubs.scynet_pb2 import DataMessage
@@ -35,7 +31,7 @@ _HEAD = struct.Struct(f">{len(_START)}sQcQ")
 
 
 def encode(key: int, order: int, data: bytes) -> bytes:
-    return b"".join((_HEAD.pack(_START, key, _BETWEEN, order), _length(len(data)), data, _END))
+    return b"".join((_HEAD.pack(_START, key, _BETWEEN, order), avro_long(len(data)), data, _END))
 
 
 def decode(value: bytes, time_ms: int) -> tuple[int, int, bytes]:
@@ -47,13 +43,6 @@ def decode(value: bytes, time_ms: int) -> tuple[int, int, bytes]:
     while value[start] & 0x80 and start < len(value) - 1:
         start += 1
     return key, order, value[start + 1 : -1]
-
-
-@lru_cache(4096)
-def _length(size: int) -> bytes:
-    buffer = BytesIO()
-    schemaless_writer(buffer, "long", size)
-    return buffer.getvalue()
 
 
 def parse_indexes(indexes: Sequence[str], field: str, ends: Sequence[int]) -> list[int]:
