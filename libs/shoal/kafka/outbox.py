@@ -73,11 +73,12 @@ class Outbox:
         """Return once the broker has it, or raise KafkaUnavailable."""
         if self.congested:
             raise KafkaUnavailable
+        confirmed = self.confirmation(topic, partition, message)
+        timer = self._loop.call_later(timeout_seconds, _give_up, confirmed)  # a quarter of asyncio.timeout's cost
         try:
-            async with asyncio.timeout(timeout_seconds):
-                await self.confirmation(topic, partition, message)
-        except TimeoutError:
-            raise KafkaUnavailable from None
+            await confirmed
+        finally:
+            timer.cancel()
 
     async def close(self) -> None:
         self._write()
@@ -114,6 +115,11 @@ def _confirm(waiters: list[asyncio.Future[None]]) -> None:
     for waiter in waiters:
         if not waiter.done():
             waiter.set_result(None)
+
+
+def _give_up(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_exception(KafkaUnavailable())
 
 
 def _or_crash(call: Callable[..., object], *arguments: object) -> None:

@@ -1,6 +1,7 @@
 """Oarfish's HTTP routes. Replies and errors are plain text, as the original's were."""
 
 from collections.abc import AsyncIterator
+from functools import cache
 from importlib.metadata import version
 from ipaddress import ip_address
 from typing import Annotated
@@ -31,6 +32,8 @@ SUBSCRIPTION_BYTES = 64 << 10
 JobId = Annotated[str, Path(alias="jobId")]
 CustomerId = Annotated[str, Query(alias="customerId", description="Act for this one of the token's customers")]
 
+_fixed_reply = cache(PlainTextResponse)
+
 
 class Subscription(msgspec.Struct, rename="camel"):
     url: str
@@ -55,7 +58,7 @@ def create_app(mirror: CatalogMirror, intake: Intake, inbox: Inbox, guard: Addre
             named = request.query_params.get("customerId", "") if request.scope["query_string"] else ""
             customer_ids = _customers(_writer(await authenticate(request, mirror)), named)
         text = await read_text(request, ENVELOPE_BYTES, "the most that an SNS envelope needs")
-        return PlainTextResponse(await intake.take(text, customer_ids))
+        return _fixed_reply(await intake.take(text, customer_ids))
 
     @app.post("/subscribe/{jobId:path}/{status}")
     async def subscribe(request: Request, job_id: JobId, status: str, customer_id: CustomerId = "") -> str:

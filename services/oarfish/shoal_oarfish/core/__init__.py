@@ -33,7 +33,7 @@ __all__ = ["Oarfish", "Post"]
 
 
 class Oarfish(Core):
-    NAME, INBOX, STATE, VERSION = "oarfish", OARFISH_COMMANDS, OARFISH_STATE, 1
+    NAME, INBOX, STATE, VERSION = "oarfish", OARFISH_COMMANDS, OARFISH_STATE, 2
 
     def __init__(self, context: Context) -> None:
         self._context = context

@@ -101,7 +101,8 @@ class Triggers:
         status.fired.append((trigger.customer_id, trigger.url))
         self._statuses.save(status)
         unique = f"{status.job_id}\n{status.customer_id}\n{status.time_ms}\n{self._context.offset}\n{len(status.fired)}"
-        trigger.delivery_id = f"msg_{blake2b(unique.encode(), digest_size=16).hexdigest()}"
+        # With the time first, new deliveries go to the end of each index, instead of to a page each.
+        trigger.delivery_id = f"msg_{self._context.now_ms:012x}{blake2b(unique.encode(), digest_size=10).hexdigest()}"
         trigger.expires_ms = NEVER_MS
         self._deliveries.begin(
             Delivery(trigger.delivery_id, trigger.customer_id, "trigger", status.job_id, trigger.url, _body(status))
