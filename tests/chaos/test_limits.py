@@ -263,7 +263,7 @@ async def test_writes_that_kafka_has_not_confirmed():
         finally:
             broker.signal(signal.SIGCONT)
         eventually(lambda: not outbox.congested)
-        await outbox.publish(COMMANDS, 0, SubmitAgenda("after", ""), timeout_seconds=60)
+        await outbox.confirmation(COMMANDS, 0, SubmitAgenda("after", ""))
         await outbox.close()
         assert [each.agenda_id for each in read_messages(cluster, COMMANDS)] == [*map(str, range(17)), "after"]
 

@@ -214,7 +214,7 @@ async def test_a_late_reader_gets_the_view_and_then_only_newer_events(cluster, s
     seen = []
     reader = FeedReader(cluster, AGENDAS, lambda partition, key, events: seen.extend(counts(events)))
     following, outbox = asyncio.create_task(reader.follow()), Outbox(cluster)
-    await outbox.publish(COMMANDS, 0, order("b"), 60)
+    await outbox.confirmation(COMMANDS, 0, order("b"))
     await eventually_async(lambda: ("b", 2) in seen)
     assert sorted(seen) == [("a", 2), ("b", 1), ("b", 2)]
     following.cancel()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
+from functools import lru_cache
 from typing import NamedTuple
 
 from yarl import URL
@@ -36,6 +37,7 @@ class Reply(NamedTuple):
         return min(max(seconds, 0), 1 << 31)
 
 
+@lru_cache(256)
 def parse_url(text: str) -> URL:
     """Raises CallRefused unless it is an absolute http(s) URL."""
     if len(text) > LONGEST_URL:

@@ -50,6 +50,8 @@ class Exchange:
 
     def __init__(self, guard: AddressGuard, open_socket: OpenSocket) -> None:
         self._guard, self._open_socket, self.curl = guard, open_socket, pycurl.Curl()
+        self._url = URL()
+        self._addresses: list[str] = []
         self._head: list[bytes] = []
         self._body = bytearray()
         callbacks = {
@@ -62,10 +64,11 @@ class Exchange:
             self.curl.setopt(option, value)
 
     def aim(self, method: str, url: URL, addresses: list[str], timeout_seconds: float, maximum_bytes: int) -> None:
-        self._method, self._url, self._maximum_bytes = method, url, maximum_bytes
+        if url is not self._url or addresses is not self._addresses:  # each lookup renews what libcurl knows
+            self.curl.setopt(pycurl.URL, str(url))
+            self.curl.setopt(pycurl.RESOLVE, [f"+{url.host_subcomponent}:{url.port}:{','.join(addresses)}"])
+        self._method, self._url, self._addresses, self._maximum_bytes = method, url, addresses, maximum_bytes
         self._objection, self._may_connect, self._was_sent = "", False, False
-        self.curl.setopt(pycurl.URL, str(url))
-        self.curl.setopt(pycurl.RESOLVE, [f"+{url.host_subcomponent}:{url.port}:{','.join(addresses)}"])
         self.curl.setopt(pycurl.CUSTOMREQUEST, method)
         self.curl.setopt(pycurl.NOBODY, method == "HEAD")
         self.curl.setopt(pycurl.TIMEOUT_MS, max(1, math.ceil(timeout_seconds * 1000)))

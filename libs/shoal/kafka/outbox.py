@@ -20,6 +20,7 @@ from shoal.telemetry.metrics import gauge
 logger = logging.getLogger(__name__)
 
 BACKLOG_BYTES = 128 << 20
+PATIENCE_SECONDS = 5
 LINGER_SECONDS = 0.002
 """While the broker has yet to confirm the last write."""
 
@@ -36,6 +37,7 @@ class Outbox:
             queue_buffering_max_messages=0, queue_buffering_max_kbytes=2**31 - 1, error_cb=self._outage.note
         )
         self._batches: dict[tuple[Topic, int], tuple[list[Message], list[asyncio.Future[None]]]] = {}
+        self._impatient: list[asyncio.Future[None]] = []
         self._sent_bytes = self._confirmed_bytes = 0
         self._gathering, self._last_messages = Gathering(), 0
         self._closed = False
@@ -69,16 +71,15 @@ class Outbox:
         self._batches[topic, partition][1].append(confirmed)
         return confirmed
 
-    async def publish(self, topic: Topic, partition: int, message: Message, timeout_seconds: float = 5) -> None:
+    async def publish(self, topic: Topic, partition: int, message: Message) -> None:
         """Return once the broker has it, or raise KafkaUnavailable."""
         if self.congested:
             raise KafkaUnavailable
         confirmed = self.confirmation(topic, partition, message)
-        timer = self._loop.call_later(timeout_seconds, _give_up, confirmed)  # a quarter of asyncio.timeout's cost
-        try:
-            await confirmed
-        finally:
-            timer.cancel()
+        if not self._impatient:  # those who share a write share a timer
+            self._loop.call_later(PATIENCE_SECONDS, _give_up, self._impatient)
+        self._impatient.append(confirmed)
+        await confirmed
 
     async def close(self) -> None:
         self._write()
@@ -87,7 +88,7 @@ class Outbox:
         await asyncio.to_thread(self._poller.join)
 
     def _write(self) -> None:
-        batches, self._batches = self._batches, {}
+        batches, self._batches, self._impatient = self._batches, {}, []
         self._last_messages = sum(len(messages) for messages, _ in batches.values())
         for (topic, partition), (messages, waiters) in batches.items():
             values = [self._cluster.codec_for(topic).encode(run) for run in split(messages)]
@@ -117,9 +118,10 @@ def _confirm(waiters: list[asyncio.Future[None]]) -> None:
             waiter.set_result(None)
 
 
-def _give_up(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_exception(KafkaUnavailable())
+def _give_up(waiters: list[asyncio.Future[None]]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_exception(KafkaUnavailable())
 
 
 def _or_crash(call: Callable[..., object], *arguments: object) -> None:

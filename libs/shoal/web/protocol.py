@@ -1,15 +1,23 @@
-"""uvicorn writes a reply's head and its body apart, which costs two packets and wakes the client twice."""
+"""uvicorn's side of a connection, made cheaper for small requests."""
 
 import asyncio
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+HAS_ARRIVED = "shoal.has_arrived"
+"""In a request's state once its body is whole, so that reading it needs no timer."""
 
-class OneWriteProtocol(HttpToolsProtocol):
+
+class Protocol(HttpToolsProtocol):
     def connection_made(self, transport: Any) -> None:
+        """uvicorn writes a reply's head and its body apart, which costs two packets and wakes the client twice."""
         paired: Any = PairedWrites(transport, self.loop)
         super().connection_made(paired)
+
+    def on_message_complete(self) -> None:
+        self.scope["state"][HAS_ARRIVED] = True
+        super().on_message_complete()
 
 
 class PairedWrites:

@@ -1,12 +1,14 @@
 """Reading a request. What is wrong with it is raised as a Refusal, which each service renders in its own way."""
 
 import asyncio
+from contextlib import nullcontext
 
 from starlette.requests import ClientDisconnect, Request
 
 from shoal.domain.access import Caller, token_from
 from shoal.domain.problems import Refusal
 from shoal.kafka.catalog import CatalogMirror
+from shoal.web.protocol import HAS_ARRIVED
 
 BODY_SECONDS = 120
 
@@ -27,7 +29,7 @@ async def read_body(request: Request, limit_bytes: int, setting: str = "limits.r
     chunks: list[bytes] = []
     declared, size = int(request.headers.get("content-length", 0)), 0
     try:
-        async with asyncio.timeout(BODY_SECONDS):
+        async with nullcontext() if HAS_ARRIVED in request.scope.get("state", ()) else asyncio.timeout(BODY_SECONDS):
             while max(declared, size) <= limit_bytes:
                 message = await request.receive()
                 if message["type"] == "http.disconnect":

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 
 from shoal.config import ConfigError
 from shoal.service import Service
-from shoal.web.protocol import OneWriteProtocol
+from shoal.web.protocol import Protocol
 
 BACKLOG = 4096
 DRAIN_SECONDS = 5
@@ -47,7 +47,7 @@ async def serve_http(service: Service, app: ASGIApp, port: int) -> AsyncIterator
     logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
     config = uvicorn.Config(
         app,
-        http=OneWriteProtocol,
+        http=Protocol,
         ws="none",
         lifespan="off",
         interface="asgi3",

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Hashable
-from contextlib import suppress
 from typing import NamedTuple
 
 from prometheus_client import Counter
@@ -12,7 +11,7 @@ from yarl import URL
 
 from shoal.config.oarfish import WebhooksConfig
 from shoal.guarded_http import CallFailed, GuardedClient, parse_url
-from shoal.kafka.outbox import KafkaUnavailable, Outbox
+from shoal.kafka.outbox import Outbox
 from shoal.messages.base import Tick
 from shoal.messages.oarfish import DeliveryTried
 from shoal.messages.topics import OARFISH_COMMANDS
@@ -65,8 +64,9 @@ class Courier:
             await asyncio.wait(starts, timeout=max(starts.values()) + self._config.drain_seconds - time.monotonic())
             for task in starts:
                 task.cancel()
-        with suppress(KafkaUnavailable):  # a tick is harmless, and lands after every report
-            await asyncio.gather(*(self._outbox.publish(OARFISH_COMMANDS, each, Tick(), 1) for each in partitions))
+        # A tick is harmless, and lands after every report.
+        if ticks := [self._outbox.confirmation(OARFISH_COMMANDS, each, Tick()) for each in partitions]:
+            await asyncio.wait(ticks, timeout=1)
 
     def _queue(self, partition: int, posts: list[Post]) -> None:
         for post in () if self._is_closed else posts:
