@@ -6,6 +6,7 @@ import json
 import time
 from collections import Counter
 from contextlib import asynccontextmanager
+from functools import partial
 
 import aiohttp
 from aiohttp import web
@@ -15,6 +16,7 @@ from shoal.kafka.host import CHECKPOINT_MS
 from shoal.local.ports import free_ports
 from shoal.messages.oarfish import Subscribe
 from shoal.messages.topics import OARFISH_COMMANDS
+from tests.bench import lean_http
 from tests.bench.figures import WARM_UP_SECONDS, percentile, report, sized
 from tests.bench.usage import Usage
 from tests.support.kafka import write_messages
@@ -29,8 +31,10 @@ DETAILS = {"pipelineId": "1-pipeline", "input": {"key": "clip.mov"}, "outputs": 
 class Rig:
     """The notifier and the receiver share this process, as the bare client and its server do."""
 
-    def __init__(self, shoal, session, url):
-        self.shoal, self.session, self.url = shoal, session, url
+    def __init__(self, shoal, session):
+        self.shoal, self.session = shoal, session
+        self.ports = free_ports(2)
+        self.url, self.lean_url = (f"http://127.0.0.1:{port}/done" for port in self.ports)
         self.notify_url, self.batches = f"{shoal.connection['oarfish']}/notify", itertools.count()
         self.secret = shoal.oarfish.get("/secret").json()["secrets"][0]
         self.settle_seconds = 0
@@ -40,10 +44,13 @@ class Rig:
     def expect(self, count):
         self.calls, self.expected, self.all_came = [], count, asyncio.Event()
 
-    async def receive(self, request):
-        self.calls.append((await request.read(), request.headers, time.perf_counter()))
+    def take(self, body, headers):
+        self.calls.append((body, headers, time.perf_counter()))
         if len(self.calls) == self.expected:
             self.all_came.set()
+
+    async def receive(self, request):
+        self.take(await request.read(), request.headers)
         return web.Response()
 
     async def subscribed(self, count, url=None):
@@ -66,17 +73,22 @@ class Rig:
             assert reply.status == 200, await reply.text()
             await reply.read()
 
-    async def flood(self, url, jobs, expected):
-        """Gives the seconds until the receiver has had all that it should."""
-        bodies = iter([body_for(job) for job in jobs])
-
-        async def send():
-            for body in bodies:
+    async def post_all(self, url, bodies):
+        async def send(remaining):
+            for body in remaining:
                 await self.post(url, body)
 
+        await asyncio.gather(*map(send, [iter(bodies)] * SENDERS))
+
+    async def post_all_leanly(self, url, bodies):
+        assert await lean_http.post_all(url, self.session.headers, bodies, SENDERS) == [200] * len(bodies)
+
+    async def flood(self, url, jobs, expected, is_lean=False):
+        """Gives the seconds until the receiver has had all that it should."""
+        bodies = [body_for(job) for job in jobs]
         self.expect(expected)
         started = time.perf_counter()
-        await asyncio.gather(*(send() for _ in range(SENDERS)))
+        await (self.post_all_leanly if is_lean else self.post_all)(url, bodies)
         if expected:
             await asyncio.wait_for(self.all_came.wait(), 120)
         return time.perf_counter() - started
@@ -84,11 +96,11 @@ class Rig:
     async def bare_rate(self, count):
         return count / await self.flood(self.url, map(str, range(count)), count)
 
-    async def rate(self, count):
+    async def rate(self, count, is_lean=False):
         """Webhooks a second, and what the system spent on them."""
-        jobs = await self.subscribed(count)
+        jobs = await self.subscribed(count, self.lean_url if is_lean else self.url)
         with Usage(self.shoal.connection["pids"]) as usage:
-            seconds = await self.flood(self.notify_url, jobs, count)
+            seconds = await self.flood(self.notify_url, jobs, count, is_lean)
         self.checked_arrivals(jobs)
         return count / seconds, usage
 
@@ -105,6 +117,10 @@ class Rig:
         await asyncio.wait_for(self.all_came.wait(), 120)
         return [(arrived - due[job]) * 1000 for job, arrived in self.checked_arrivals(jobs)]
 
+    async def p99s_ms(self, count):
+        """Several rounds, since one slow fsync decides a round."""
+        return [percentile(await self.latencies_ms(count), 99) for _ in range(sized(3, 1))]
+
     def checked_arrivals(self, jobs):
         verify = Webhook(self.secret).verify
         arrivals = [(verify(body, dict(headers))["data"]["jobId"], at) for body, headers, at in self.calls]
@@ -118,15 +134,17 @@ def body_for(job):
 
 @asynccontextmanager
 async def running_rig():
-    (port,) = free_ports(1)
     with Up(config=CONFIG) as shoal:
         headers = {"Authorization": f"Bearer {shoal.token}", "Content-Type": "text/plain"}
         async with aiohttp.ClientSession(headers=headers) as session:
-            rig, app = Rig(shoal, session, f"http://127.0.0.1:{port}/done"), web.Application()
+            rig, app = Rig(shoal, session), web.Application()
             app.router.add_post("/done", rig.receive)
             await (server := web.AppRunner(app, access_log=None)).setup()
-            await web.TCPSite(server, "127.0.0.1", port).start()
+            await web.TCPSite(server, "127.0.0.1", rig.ports[0]).start()
+            receiver = partial(lean_http.Receiver, rig.take)
+            lean_server = await asyncio.get_running_loop().create_server(receiver, "127.0.0.1", rig.ports[1])
             yield rig
+            lean_server.close()
             await server.cleanup()
 
 
@@ -145,15 +163,19 @@ async def main():
         report("share of the bare client: the goal", shares, "%", at_least=40)
         rounds[-1][2].report(count, "notification")
 
-        report("p99 at 200 a second", percentile(await rig.latencies_ms(paced), 99), "ms", at_most=50)
+        lean = [await rig.rate(count, is_lean=True) for _ in range(sized(5, 1))]
+        report("the rate between a lean sender and receiver", [rate for rate, _ in lean], "/s", at_least=3000)
+        lean[-1][1].report(count, "notification")
+
+        report("p99 at 200 a second", await rig.p99s_ms(paced), "ms", at_most=50)
 
         held = []
         dead = await asyncio.start_server(lambda _, writer: held.append(writer), "127.0.0.1")
         jobs = await rig.subscribed(stuck, f"http://127.0.0.1:{dead.sockets[0].getsockname()[1]}/")
         await rig.flood(rig.notify_url, jobs, 0)
-        p99 = percentile(await rig.latencies_ms(paced), 99)
+        p99s = await rig.p99s_ms(paced)
         pending = {json.loads(trigger)["job"] for trigger in rig.shoal.oarfish.get("/triggers").json()}
         assert held and pending >= set(jobs)
-        report(f"the same, with {stuck:,} pending on a dead receiver", p99, "ms", at_most=50)
+        report(f"the same, with {stuck:,} pending on a dead receiver", p99s, "ms", at_most=50)
         for each in (dead, *held):
             each.close()
