@@ -11,11 +11,14 @@ from shoal.core.tables import StoredRow
 ROWS_AT_ONCE = 250
 SMALL_BYTES = 4096
 _NAMED = "(VALUES {}) CROSS JOIN rows ON name = column1 AND key = column2"
-_SCHEMA = """
+PRAGMAS = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA wal_autocheckpoint = 8000;
 PRAGMA journal_size_limit = 67108864;
+"""
+"""For any SQLite file that can be rebuilt from Kafka."""
+_SCHEMA = """
 CREATE TABLE IF NOT EXISTS rows (name TEXT, key TEXT, expires_ms INTEGER, value BLOB, PRIMARY KEY (name, key));
 CREATE INDEX IF NOT EXISTS by_expiry ON rows (name, expires_ms, key);
 CREATE TABLE IF NOT EXISTS position (only INTEGER PRIMARY KEY, next_offset INTEGER, synced_ms INTEGER);
@@ -27,7 +30,7 @@ class Store:
 
     def __init__(self, path: Path | str) -> None:
         self._db = sqlite3.connect(path)
-        self._db.executescript(_SCHEMA)
+        self._db.executescript(PRAGMAS + _SCHEMA)
 
     def position(self) -> tuple[int, int]:
         """The next offset to read, and when the store was last up to date."""

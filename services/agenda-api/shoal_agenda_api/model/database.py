@@ -16,6 +16,7 @@ from sqlalchemy.exc import ArgumentError, DatabaseError, OperationalError
 from tenacity import RetryCallState, retry, retry_if_exception, wait_exponential
 
 from shoal.config import Config, ConfigError
+from shoal.kafka.store import PRAGMAS
 from shoal_agenda_api.model import tables
 
 logger = logging.getLogger(__name__)
@@ -33,7 +34,6 @@ _GIVE_UP_ON_SILENCE = {
     "keepalives_idle": 10,
     "keepalives_interval": 5,
 }
-_PRAGMAS = ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=8000", "journal_size_limit=67108864")
 
 
 class DatabaseUnavailable(Exception):
@@ -134,8 +134,7 @@ class Database:
 
 
 def _tune(connection: Any, _: object) -> None:
-    for pragma in _PRAGMAS:
-        connection.execute(f"PRAGMA {pragma}")
+    connection.executescript(PRAGMAS)
 
 
 def _limit_idleness(connection: Any, _: object) -> None:
