@@ -5,6 +5,7 @@ import errno
 import gzip
 import os
 import threading
+import zlib
 from contextlib import asynccontextmanager, suppress
 
 import psutil
@@ -107,7 +108,17 @@ async def test_a_silent_name_server_gets_one_question_and_holds_up_no_other_name
 
 
 @pytest.mark.parametrize(
-    "headers", [{"a": "b\r\nHost: c"}, {"a": "b\n"}, {"a": "\0"}, {"a\nb": "c"}, {"a: b": "c"}, {"": "c"}, {"é": "c"}]
+    "headers",
+    [
+        {"a": "b\r\nHost: c"},
+        {"a": "b\n"},
+        {"a": "\0"},
+        {"a": "\ud800"},
+        {"a\nb": "c"},
+        {"a: b": "c"},
+        {"": "c"},
+        {"é": "c"},
+    ],
 )
 async def test_a_header_cannot_become_two(headers):
     stand_in = StandIn(PUBLIC)
@@ -115,9 +126,13 @@ async def test_a_header_cannot_become_two(headers):
     assert (type(failure), stand_in.sockets) == (CallRefused, 0)
 
 
+class Last(bytes):
+    """The server closes the connection after it."""
+
+
 @asynccontextmanager
 async def calling(*raw_replies):
-    """Gives a way to call a server, and the heads that it read. Each connection gets these replies: None closes it."""
+    """Gives a way to call a server, and the heads that it read. Each connection gets these replies, then silence."""
     requests, writers = [], []
 
     async def serve(reader, writer):
@@ -125,7 +140,9 @@ async def calling(*raw_replies):
         with suppress(asyncio.IncompleteReadError):
             for raw in raw_replies:
                 requests.append(await reader.readuntil(b"\r\n\r\n"))
-                writer.close() if raw is None else writer.write(raw)
+                writer.write(raw)
+                if isinstance(raw, Last):
+                    writer.close()
 
     async def call(limit=100, seconds=30, method="GET", user="ann:hunter2@", **more):
         url = f"http://{user}receiver.example:{server.sockets[0].getsockname()[1]}/?token=hunter2"
@@ -148,7 +165,7 @@ KEPT_ALIVE = b"HTTP/1.1 204 X\r\n\r\n"
 
 
 async def test_a_post_is_not_sent_again_when_a_kept_connection_closes():
-    async with calling(KEPT_ALIVE, None) as (call, requests):
+    async with calling(KEPT_ALIVE, Last()) as (call, requests):
         await call(method="POST")
         with pytest.raises(CallFailed, match="closed the connection"):
             await call(method="POST")
@@ -156,7 +173,7 @@ async def test_a_post_is_not_sent_again_when_a_kept_connection_closes():
 
 
 async def test_a_get_is_sent_again_when_a_kept_connection_closes():
-    async with calling(KEPT_ALIVE, None) as (call, requests):
+    async with calling(KEPT_ALIVE, Last()) as (call, requests):
         assert [(await call()).status for _ in range(2)] == [204, 204]
     assert len(requests) == 3
 
@@ -236,9 +253,36 @@ async def test_a_slow_reply_is_cut_off(raw):
             await call(seconds=0.1)
 
 
-async def test_a_stalled_body_does_not_undo_a_status():
+async def test_a_stalled_body_neither_undoes_a_status_nor_is_waited_out():
     async with calling(reply(200, b"x", length=2)) as (call, _):
-        assert (await call(limit=0, seconds=2)).status == 200
+        assert (await call(limit=0, seconds=86_400)).status == 200
+
+
+@pytest.mark.parametrize("limit", [0, 100])
+async def test_half_a_head_is_no_reply(limit):
+    async with calling(Last(b"HTTP/1.1 200 OK\r\nContent-Ty")) as (call, _):
+        with pytest.raises(CallFailed, match=r"incomplete|closed"):
+            await call(limit)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "body"),
+    [
+        ("aws-chunked", b"hello"),
+        ("gzip", gzip.compress(b"hel") + gzip.compress(b"lo")),
+        ("Deflate", zlib.compress(b"hello")),
+    ],
+    ids=["unknown", "gzip", "deflate"],
+)
+async def test_a_body_is_inflated_if_its_encoding_is_known(encoding, body):
+    async with calling(reply(200, body, "Odd name : 1", f"Content-Encoding: {encoding} ")) as (call, _):
+        assert (await call())[2:] == (b"hello", False)
+
+
+async def test_a_broken_gzip_is_no_reply():
+    async with calling(reply(200, b"hello", "Content-Encoding: gzip")) as (call, _):
+        with pytest.raises(CallFailed, match="not valid HTTP"):
+            await call()
 
 
 async def test_a_failure_quotes_no_credentials():

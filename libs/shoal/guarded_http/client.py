@@ -36,21 +36,17 @@ class GuardedClient:
     ) -> Reply:
         """Any status is a reply; anything else raises CallFailed. Allow zero bytes if only the status matters."""
         target, deadline = parse_url(url) if isinstance(url, str) else url, time.monotonic() + timeout_seconds
-        exchange = self._spare.pop() if self._spare else Exchange(self.guard, self._open_socket)
+        exchange = self._spare.pop() if self._spare else Exchange(self._transfers, self.guard, self._open_socket)
         try:
             addresses = await self._names.addresses(target.raw_host or "", timeout_seconds)
             if not addresses:
                 raise CallFailed(f"the name {target.host} cannot be resolved")
-            exchange.aim(method, target, addresses, deadline - time.monotonic(), maximum_reply_bytes)
-            exchange.load(headers or {}, body)
-            code, text = await self._transfers.run(exchange.curl)
-            if code and not exchange.has_enough():
-                raise exchange.explained(code, text)
-            return exchange.reply()
+            exchange.aim(target, addresses)
+            exchange.load(method, headers or {}, body)
+            return await exchange.run(deadline - time.monotonic(), maximum_reply_bytes)
         except TimeoutError:
             raise CallFailed(f"{target.host} did not answer within {timeout_seconds:g} seconds") from None
         finally:
-            exchange.clear()
             self._spare.append(exchange)
 
     async def close(self) -> None:

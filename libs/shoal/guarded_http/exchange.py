@@ -7,23 +7,23 @@ import os
 import re
 import socket
 from collections.abc import Callable, Mapping
-from email.parser import HeaderParser
 from typing import Any
 
 import pycurl
-from multidict import CIMultiDict
 from yarl import URL
 
 from shoal.addresses import AddressGuard
 from shoal.guarded_http.calls import CallFailed, CallRefused, Reply
+from shoal.guarded_http.incoming import Incoming
+from shoal.guarded_http.transfers import TIMED_OUT, Transfers
 
 OpenSocket = Callable[[int, int, int], socket.socket]
 
-DRAINED_BYTES = 1 << 16
-"""Of a body that nobody wants. A connection can be used again only once it has passed."""
+DRAIN_SECONDS = 1
+"""For a body that nobody wants."""
 IDLE_SECONDS = 15
 
-_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+: [^\0-\x08\n-\x1f\x7f]*", re.ASCII)
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+: [^\0-\x08\n-\x1f\x7f\ud800-\udfff]*", re.ASCII)
 _NOT_LIBCURLS = [b"Expect:", b"Content-Type:"]  # it would add these to a body unasked
 
 
@@ -39,66 +39,63 @@ _ALWAYS: dict[int, Any] = {
     pycurl.NOSIGNAL: True,
     pycurl.MAXAGE_CONN: IDLE_SECONDS,
     pycurl.USERAGENT: "Shoal",
-    pycurl.ACCEPT_ENCODING: "gzip, deflate",
+    pycurl.ACCEPT_ENCODING: "gzip",
+    pycurl.HTTP_CONTENT_DECODING: False,
     pycurl.SOCKOPTFUNCTION: _keep_from_children,
-    **({pycurl.CAINFO: os.environ["SSL_CERT_FILE"]} if "SSL_CERT_FILE" in os.environ else {}),
+    **({pycurl.CAINFO: _trusted} if (_trusted := os.environ.get("SSL_CERT_FILE")) else {}),
 }
 
 
 class Exchange:
     """It serves one request after another, since setting a handle up costs a quarter of a request."""
 
-    def __init__(self, guard: AddressGuard, open_socket: OpenSocket) -> None:
-        self._guard, self._open_socket, self.curl = guard, open_socket, pycurl.Curl()
-        self._url = URL()
+    def __init__(self, transfers: Transfers, guard: AddressGuard, open_socket: OpenSocket) -> None:
+        self._transfers, self._guard, self._open_socket = transfers, guard, open_socket
+        self._curl, self._loop, self._url = pycurl.Curl(), asyncio.get_running_loop(), URL()
         self._addresses: list[str] = []
-        self._head: list[bytes] = []
-        self._body = bytearray()
+        self._drain_timer: asyncio.TimerHandle | None = None
         callbacks = {
             pycurl.OPENSOCKETFUNCTION: self._connect,
             pycurl.PREREQFUNCTION: self._send_once,
-            pycurl.HEADERFUNCTION: self._head.append,
-            pycurl.WRITEFUNCTION: self._take,
+            pycurl.HEADERFUNCTION: self._take_line,
+            pycurl.WRITEFUNCTION: self._take_body,
         }
         for option, value in (_ALWAYS | callbacks).items():
-            self.curl.setopt(option, value)
+            self._curl.setopt(option, value)
 
-    def aim(self, method: str, url: URL, addresses: list[str], timeout_seconds: float, maximum_bytes: int) -> None:
+    def aim(self, url: URL, addresses: list[str]) -> None:
         if url is not self._url or addresses is not self._addresses:  # each lookup renews what libcurl knows
-            self.curl.setopt(pycurl.URL, str(url))
-            self.curl.setopt(pycurl.RESOLVE, [f"+{url.host_subcomponent}:{url.port}:{','.join(addresses)}"])
-        self._method, self._url, self._addresses, self._maximum_bytes = method, url, addresses, maximum_bytes
-        self._objection, self._may_connect, self._was_sent = "", False, False
-        self.curl.setopt(pycurl.CUSTOMREQUEST, method)
-        self.curl.setopt(pycurl.NOBODY, method == "HEAD")
-        self.curl.setopt(pycurl.TIMEOUT_MS, max(1, math.ceil(timeout_seconds * 1000)))
+            self._url, self._addresses = url, addresses
+            self._curl.setopt(pycurl.URL, str(url))
+            self._curl.setopt(pycurl.RESOLVE, [f"+{url.host_subcomponent}:{url.port}:{','.join(addresses)}"])
 
-    def load(self, headers: Mapping[str, str], body: bytes | None) -> None:
-        self.curl.setopt(pycurl.HTTPHEADER, [self._line(*header) for header in headers.items()] + _NOT_LIBCURLS)
-        if self._method != "HEAD" and (body is not None or self._method in ("POST", "PUT", "PATCH")):
-            self.curl.setopt(pycurl.POSTFIELDS, body or b"")
+    def load(self, method: str, headers: Mapping[str, str], body: bytes | None) -> None:
+        self._method = method
+        self._curl.setopt(pycurl.HTTPHEADER, [self._line(*header) for header in headers.items()] + _NOT_LIBCURLS)
+        self._curl.setopt(pycurl.CUSTOMREQUEST, method)
+        if method == "HEAD":
+            self._curl.setopt(pycurl.NOBODY, True)
+        elif body is not None or method in ("POST", "PUT", "PATCH"):
+            self._curl.setopt(pycurl.POSTFIELDS, body or b"")
 
-    def clear(self) -> None:
-        self._head.clear()
-        self._body.clear()
-        self.curl.setopt(pycurl.POSTFIELDS, b"")
-        self.curl.setopt(pycurl.HTTPGET, True)
+    async def run(self, timeout_seconds: float, maximum_reply_bytes: int) -> Reply:
+        """Raises CallFailed or TimeoutError."""
+        self._incoming = Incoming(maximum_reply_bytes)
+        self._objection, self._errno, self._may_connect, self._was_sent = "", errno.EHOSTUNREACH, False, False
+        self._curl.setopt(pycurl.TIMEOUT_MS, max(1, math.ceil(timeout_seconds * 1000)))
+        try:
+            code, text = await self._transfers.run(self._curl)
+            if reply := self._incoming.reply(has_ended=code == pycurl.E_OK):
+                return reply
+            raise self._explained(code, text)
+        finally:
+            if self._drain_timer:
+                self._drain_timer.cancel()
+            del self._incoming
+            self._curl.setopt(pycurl.POSTFIELDS, b"")
+            self._curl.setopt(pycurl.HTTPGET, True)
 
-    def has_enough(self) -> bool:
-        """Whether there is a reply to give, although the transfer broke off."""
-        if self._maximum_bytes:
-            return len(self._body) > self._maximum_bytes
-        return bool(self.curl.getinfo(pycurl.RESPONSE_CODE) >= 200)
-
-    def reply(self) -> Reply:
-        status, most = self.curl.getinfo(pycurl.RESPONSE_CODE), self._maximum_bytes
-        if not most and status < 300:
-            return Reply(status, {}, b"", False)
-        first = max(number for number, line in enumerate(self._head) if line.upper().startswith(b"HTTP/"))  # after 1xx
-        head = HeaderParser().parsestr(b"".join(self._head[first + 1 :]).decode(errors="replace"))
-        return Reply(status, CIMultiDict(head.items()), bytes(self._body[:most]), len(self._body) > most > 0)
-
-    def explained(self, code: int, text: str) -> Exception:
+    def _explained(self, code: int, text: str) -> Exception:
         """In our own words, since libcurl's may quote the URL or a header."""
         host = self._url.host
         match code:
@@ -107,7 +104,7 @@ class Exchange:
             case pycurl.E_COULDNT_CONNECT if not self._may_connect and self._objection:
                 return CallRefused(f"{host} is refused: {self._objection}")
             case pycurl.E_COULDNT_CONNECT:
-                reason = os.strerror(self.curl.getinfo(pycurl.OS_ERRNO) or errno.EHOSTUNREACH)
+                reason = os.strerror(self._curl.getinfo(pycurl.OS_ERRNO) or self._errno)
                 return CallFailed(f"cannot connect to {host}: {reason}")
             case pycurl.E_PEER_FAILED_VERIFICATION:
                 return CallFailed(f"the certificate of {host} is not trusted: {text.rpartition(': ')[2]}")
@@ -138,9 +135,10 @@ class Exchange:
         self._may_connect = True
         try:
             opened = self._open_socket(address.family, address.socktype, address.protocol)
-        except OSError:
+        except OSError as error:
+            self._errno = error.errno or self._errno
             return pycurl.SOCKET_BAD
-        asyncio.get_running_loop().call_soon(opened.close)  # libcurl gets a copy
+        self._loop.call_soon(opened.close)  # libcurl gets a copy
         return opened
 
     def _send_once(self, *_: object) -> int:
@@ -148,7 +146,10 @@ class Exchange:
         is_repeat, self._was_sent = self._was_sent, True
         return pycurl.PREREQFUNC_ABORT if is_repeat and self._method not in ("GET", "HEAD") else pycurl.PREREQFUNC_OK
 
-    def _take(self, chunk: bytes) -> int:
+    def _take_line(self, line: bytes) -> None:
+        if self._incoming.take_line(line) and not self._incoming.maximum_bytes:
+            self._drain_timer = self._loop.call_later(DRAIN_SECONDS, self._transfers.end, self._curl, TIMED_OUT)
+
+    def _take_body(self, chunk: bytes) -> int:
         """Taking less than is offered stops the transfer."""
-        self._body += chunk
-        return len(chunk) if len(self._body) <= (self._maximum_bytes or DRAINED_BYTES) else 0
+        return len(chunk) if self._incoming.take_body(chunk) else 0

@@ -1,4 +1,4 @@
-"""Looking up hosts. Left to libcurl, each request would take a thread, and one silent name server would get them all."""
+"""Looking up hosts. In libcurl each request would take a thread, and one silent name server would get them all."""
 
 import asyncio
 import socket
@@ -14,7 +14,8 @@ LookUp = Callable[[str], list[str]]
 def system_addresses(host: str) -> list[str]:
     """Empty if the name cannot be resolved."""
     try:
-        return [str(found[4][0]) for found in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        return [str(address[0]).partition("%")[0] for *_, address in found]  # libcurl takes no IPv6 zone
     except (OSError, UnicodeError):
         return []
 

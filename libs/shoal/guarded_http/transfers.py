@@ -11,7 +11,7 @@ import select
 import pycurl
 
 CONNECTIONS_KEPT = 512
-SUCCEEDED = pycurl.E_OK, ""
+SUCCEEDED, TIMED_OUT = (pycurl.E_OK, ""), (pycurl.E_OPERATION_TIMEDOUT, "")
 
 _EVENTS = {
     pycurl.POLL_IN: select.EPOLLIN,
@@ -41,6 +41,10 @@ class Transfers:
         finally:
             if self._ends.pop(curl, None) is not None:
                 self._multi.remove_handle(curl)
+
+    def end(self, curl: pycurl.Curl, outcome: tuple[int, str]) -> None:
+        if (end := self._ends.get(curl)) and not end.done():
+            end.set_result(outcome)
 
     def close(self) -> None:
         self._loop.remove_reader(self._sockets.fileno())
@@ -77,12 +81,8 @@ class Transfers:
             self._multi.socket_action(descriptor, 0)
         _, succeeded, failed = self._multi.info_read()
         for curl in succeeded:
-            self._end(curl, SUCCEEDED)
+            self.end(curl, SUCCEEDED)
         for curl, code, text in failed:
-            self._end(curl, (code, text))
+            self.end(curl, (code, text))
         if (wait_ms := self._multi.timeout()) >= 0:
             self._wake_within(wait_ms / 1000)
-
-    def _end(self, curl: pycurl.Curl, outcome: tuple[int, str]) -> None:
-        if not (end := self._ends[curl]).cancelled():
-            end.set_result(outcome)
