@@ -1,5 +1,6 @@
 """A reply, as libcurl hands it over."""
 
+import re
 import zlib
 from collections.abc import Callable
 from gzip import GzipFile
@@ -12,6 +13,7 @@ from shoal.guarded_http.calls import Reply
 DRAINED_BYTES = 1 << 16
 """Of a body that nobody wants. A connection can be used again only once it has passed."""
 
+_FINAL = re.compile(rb"HTTP/\S+\s+([2-9]\d\d)", re.IGNORECASE)
 # libcurl could do this, but fails a reply whose encoding it does not know, such as S3's `aws-chunked`.
 _INFLATERS: dict[str, Callable[[bytes, int], bytes]] = {
     "gzip": lambda body, most: GzipFile(fileobj=BytesIO(body)).read(most),
@@ -34,8 +36,8 @@ class Incoming:
             return False
         if not line.isspace():
             self._head.append(line)
-        elif (status := int(self._head[0].split()[1][:3])) >= 200:
-            self.status = status
+        elif self._head and (final := _FINAL.match(self._head[0])):
+            self.status = int(final[1])
         else:
             self._head.clear()
         return bool(self.status)
