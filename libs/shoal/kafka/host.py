@@ -198,7 +198,8 @@ class Host:
                 held.replays_until, effects = None, owner.core.unfinished_effects()
         if effects and self._effects:
             self._effects.perform(owner.partition, effects)
-        has_more = owner.finish_checkpoint()
+        if not (has_more := owner.finish_checkpoint()):
+            held.store.fold()
         interval_ms = CHECKPOINT_MS if owner.unsaved_work >= QUIET_WORK else QUIET_CHECKPOINT_MS
         if owner.unsaved_work and local_ms - held.saved_ms >= interval_ms:
             held.checkpoint()

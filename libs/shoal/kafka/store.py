@@ -2,6 +2,8 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from shoal.core.tables import StoredRow
 
 ROWS_AT_ONCE = 250
 SMALL_BYTES = 4096
+FOLD_AFTER_ROWS = 1000
 _NAMED = "(VALUES {}) CROSS JOIN rows ON name = column1 AND key = column2"
 PRAGMAS = """
 PRAGMA journal_mode = WAL;
@@ -31,6 +34,8 @@ class Store:
     def __init__(self, path: Path | str) -> None:
         self._db = sqlite3.connect(path)
         self._db.executescript(PRAGMAS + _SCHEMA)
+        self._path, self._unfolded_rows, self._folder = path, 0, ThreadPoolExecutor(1, "fold")
+        self._folding: Future[None] | None = None
 
     def position(self) -> tuple[int, int]:
         """The next offset to read, and when the store was last up to date."""
@@ -40,17 +45,25 @@ class Store:
         latest = {row[:2]: row for row in rows}
         gone = [name for name, row in latest.items() if row[2] is None]
         kept = [row for row in latest.values() if row[2] is not None]
-        with self._db:
+        self._unfolded_rows += len(latest)
+        with self._writing():
             self._for_many("DELETE FROM rows WHERE rowid IN (SELECT rows.rowid FROM " + _NAMED + ")", gone)
             self._for_many("REPLACE INTO rows (name, key, value, expires_ms) VALUES {}", kept)
             self._db.execute("REPLACE INTO position VALUES (0, ?, ?)", (next_offset, synced_ms))
 
+    def fold(self) -> None:
+        """Call it between bursts of writes. Another thread then moves SQLite's log into its file, which takes a tenth
+        of a second if it is left to a write."""
+        if self._unfolded_rows >= FOLD_AFTER_ROWS:
+            self._unfolded_rows, self._folding = 0, self._folder.submit(_fold, self._path)
+
     def clear(self) -> None:
-        with self._db:
+        with self._writing():
             self._db.execute("DELETE FROM rows")
             self._db.execute("DELETE FROM position")
 
     def close(self) -> None:
+        self._folder.shutdown()
         self._db.close()
 
     def live(self, table: str) -> Iterable[tuple[str, bytes]]:
@@ -81,6 +94,12 @@ class Store:
     def by_expiry(self, table: str) -> Iterator[tuple[int, str]]:
         return self._db.execute("SELECT expires_ms, key FROM rows WHERE name = ? ORDER BY expires_ms, key", (table,))
 
+    def _writing(self) -> sqlite3.Connection:
+        """A write during a fold would keep the log from starting afresh."""
+        if self._folding:
+            self._folding.result()
+        return self._db
+
     def _for_many(self, statement: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
         """The driver lets go of the interpreter several times for each row of an `executemany` or of a result, and
         each time costs a thread switch beside a busy event loop. So rows go in, and come out, many at once."""
@@ -90,3 +109,8 @@ class Store:
             places = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
             results += self._db.execute(statement.format(places), [*chain.from_iterable(some)]).fetchall()
         return results
+
+
+def _fold(path: Path | str) -> None:
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA wal_checkpoint(PASSIVE)")

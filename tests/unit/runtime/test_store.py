@@ -5,7 +5,7 @@ import random
 import pytest
 
 from shoal.core.tables import Archive
-from shoal.kafka.store import ROWS_AT_ONCE, SMALL_BYTES, Store
+from shoal.kafka.store import FOLD_AFTER_ROWS, ROWS_AT_ONCE, SMALL_BYTES, Store
 
 KEYS = ["", "a", "a\0b", "a:b,c", "é\n*", "1", "01", *(f"job-{number}" for number in range(3 * ROWS_AT_ONCE))]
 
@@ -35,3 +35,15 @@ def test_a_row_that_was_read_ahead_is_not_served_once_it_has_changed():
     store.apply([change.row for change in archive.take_changes()], 0, 0)
     archive.committed()
     assert archive.get("a") == 1
+
+
+def test_a_folded_log_does_not_grow_and_loses_nothing(tmp_path):
+    store, log_sizes = Store(tmp_path / "rows"), []
+    for burst in range(6):
+        store.apply([("table", f"{burst}/{n:04}", bytes(500), 0) for n in range(FOLD_AFTER_ROWS)], burst, 0)
+        store.fold()
+        assert store.get("table", f"{burst}/0000") == bytes(500)
+        log_sizes.append((tmp_path / "rows-wal").stat().st_size)
+    store.close()
+    assert log_sizes[-1] < 2 * log_sizes[0]
+    assert len(list(Store(tmp_path / "rows").live("table"))) == 6 * FOLD_AFTER_ROWS
