@@ -1,6 +1,7 @@
 """Notification to webhook: rate beside the bare HTTP client, and latency beside a receiver that never answers."""
 
 import asyncio
+import gc
 import itertools
 import json
 import time
@@ -108,6 +109,7 @@ class Rig:
         """From when each notification was due, so that a stall cannot hide by slowing the sender."""
         jobs = await self.subscribed(count)
         self.expect(count)
+        gc.collect()  # or this process's own pause would be timed
         start = time.perf_counter()
         due = {job: start + number / per_second for number, job in enumerate(jobs)}
         async with asyncio.TaskGroup() as group:

@@ -37,7 +37,7 @@ class Outbox:
             queue_buffering_max_messages=0, queue_buffering_max_kbytes=2**31 - 1, error_cb=self._outage.note
         )
         self._batches: dict[tuple[Topic, int], tuple[list[Message], list[asyncio.Future[None]]]] = {}
-        self._impatient: list[asyncio.Future[None]] = []
+        self._impatient: set[asyncio.Future[None]] = set()
         self._sent_bytes = self._confirmed_bytes = 0
         self._gathering, self._last_messages = Gathering(), 0
         self._closed = False
@@ -76,10 +76,11 @@ class Outbox:
         if self.congested:
             raise KafkaUnavailable
         confirmed = self.confirmation(topic, partition, message)
-        if not self._impatient:  # those who share a write share a timer
-            self._loop.call_later(PATIENCE_SECONDS, _give_up, self._impatient)
-        self._impatient.append(confirmed)
+        if not (impatient := self._impatient):  # those who share a write share a timer
+            self._loop.call_later(PATIENCE_SECONDS, _give_up, impatient)
+        impatient.add(confirmed)
         await confirmed
+        impatient.remove(confirmed)
 
     async def close(self) -> None:
         self._write()
@@ -88,7 +89,7 @@ class Outbox:
         await asyncio.to_thread(self._poller.join)
 
     def _write(self) -> None:
-        batches, self._batches, self._impatient = self._batches, {}, []
+        batches, self._batches, self._impatient = self._batches, {}, set()
         self._last_messages = sum(len(messages) for messages, _ in batches.values())
         for (topic, partition), (messages, waiters) in batches.items():
             values = [self._cluster.codec_for(topic).encode(run) for run in split(messages)]
@@ -118,7 +119,7 @@ def _confirm(waiters: list[asyncio.Future[None]]) -> None:
             waiter.set_result(None)
 
 
-def _give_up(waiters: list[asyncio.Future[None]]) -> None:
+def _give_up(waiters: set[asyncio.Future[None]]) -> None:
     for waiter in waiters:
         if not waiter.done():
             waiter.set_exception(KafkaUnavailable())

@@ -55,7 +55,7 @@ class Try(NamedTuple):
     error: str
 
 
-class Delivery(Struct, array_like=True):
+class Delivery(Struct, array_like=True, gc=False):
     id: str
     customer_id: str
     kind: Literal["trigger", "callback"]

@@ -20,7 +20,7 @@ def covers(customer_ids: Collection[str], customer_id: str) -> bool:
     return EVERYONE in customer_ids or customer_id in customer_ids
 
 
-class Status(Struct, array_like=True):
+class Status(Struct, array_like=True, gc=False):
     job_id: str
     customer_id: str
     """Or EVERYONE."""

@@ -20,7 +20,7 @@ SLICE_JOBS = 1000
 SLICE_CHARACTERS = 500_000
 
 
-class Trigger(Struct, array_like=True):
+class Trigger(Struct, array_like=True, gc=False):
     customer_id: str
     state: JobState
     url: str
