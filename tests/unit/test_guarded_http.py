@@ -4,6 +4,7 @@ import asyncio
 import errno
 import gzip
 import os
+import re
 import threading
 import zlib
 from contextlib import asynccontextmanager, suppress
@@ -179,13 +180,11 @@ async def test_a_get_is_sent_again_when_a_kept_connection_closes():
 
 
 async def test_a_handler_would_inherit_no_connection():
-    def connections():
-        return {each.fd for each in psutil.Process().net_connections() if each.raddr}
-
-    before = connections()
-    async with calling(KEPT_ALIVE) as (call, _):
+    async with calling(KEPT_ALIVE) as (call, requests):
         await call()
-        assert [os.get_inheritable(descriptor) for descriptor in connections() - before] == [False, False]
+        server = "127.0.0.1", int(re.search(rb"Host: receiver.example:(\d+)", requests[0])[1])
+        (kept,) = [each for each in psutil.Process().net_connections() if each.raddr == server]
+        assert not os.get_inheritable(kept.fd)
 
 
 async def test_a_proxy_in_the_environment_is_not_used(monkeypatch):
