@@ -150,7 +150,7 @@ def test_what_the_api_keeps_of_a_log(capped, lines):
     while not page["ended"]:
         page = capped.http.get(f"/progress/agenda/{submitted.id}/logs?limit=1000&cursor={page['next']}").json()
         kept += [line["text"] for line in page["all"]]
-    assert 4_194 <= len(kept) < 5_500  # whole batches are kept
+    assert 4_194 <= len(kept) < 4_300  # whole batches are kept, of 64 KiB at most
     assert ("api.log_bytes" in kept[0]) == (lines > 4_194)
 
 

@@ -13,7 +13,7 @@ from shoal.kafka.cluster import Cluster, until_kafka_answers
 from shoal.kafka.owner import Output
 from shoal.kafka.state_rows import stored_row
 from shoal.kafka.store import Store
-from shoal.messages.topics import TOMBSTONE_LIFE_MS, Topic
+from shoal.messages.topics import LOGS, TOMBSTONE_LIFE_MS, Topic
 
 Delivered = Callable[[KafkaError | None, KafkaRecord], None]
 
@@ -35,6 +35,8 @@ class Outputs:
         self._held.setdefault(output.topic, []).append(output)
         if not output.can_wait:
             self._release(output.topic)
+        if output.topic is LOGS:  # an agenda's end, on another topic, must not overtake them
+            self._producer.flush(1)
 
     def write(self, local_ms: int) -> int | None:
         """Write what cannot wait longer. Gives the time until the rest must go."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException
@@ -38,6 +38,7 @@ class Outbox:
         )
         self._batches: dict[tuple[Topic, int], tuple[list[Message], list[asyncio.Future[None]]]] = {}
         self._impatient: set[asyncio.Future[None]] = set()
+        self._held: set[asyncio.Task[None]] = set()
         self._sent_bytes = self._confirmed_bytes = 0
         self._gathering, self._last_messages = Gathering(), 0
         self._closed = False
@@ -71,6 +72,20 @@ class Outbox:
         self._batches[topic, partition][1].append(confirmed)
         return confirmed
 
+    def send_after(
+        self, earlier: Collection[asyncio.Future[None]], topic: Topic, partition: int, message: Message
+    ) -> asyncio.Task[None]:
+        """Partitions keep no order between them but this. The task is done when the broker has the message."""
+
+        async def wait_and_send() -> None:
+            for each in earlier:
+                await each
+            await self.confirmation(topic, partition, message)
+
+        self._held.add(held := self._loop.create_task(wait_and_send()))
+        held.add_done_callback(self._held.remove)
+        return held
+
     async def publish(self, topic: Topic, partition: int, message: Message) -> None:
         """Return once the broker has it, or raise KafkaUnavailable."""
         if self.congested:
@@ -83,6 +98,8 @@ class Outbox:
         impatient.remove(confirmed)
 
     async def close(self) -> None:
+        if self._held:
+            await asyncio.wait(self._held, timeout=PATIENCE_SECONDS)
         self._write()
         await asyncio.to_thread(self._producer.flush, 5)
         self._closed = True

@@ -6,8 +6,8 @@ import uuid
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from shoal.clock import now_ms
 from shoal.domain.settings import Limits
+from shoal.kafka.attempt_log import AttemptLog
 from shoal.kafka.cluster import Cluster
 from shoal.kafka.outbox import Outbox
 from shoal.kafka.reader import Reader
@@ -16,7 +16,6 @@ from shoal.messages.runners import (
     HEARTBEAT_MS,
     AttemptDeclined,
     AttemptFailed,
-    LogLines,
     Outcome,
     Report,
     RunnerAlive,
@@ -26,7 +25,7 @@ from shoal.messages.runners import (
     StopAttempt,
     Task,
 )
-from shoal.messages.topics import COMMANDS, LOGS, TASKS
+from shoal.messages.topics import COMMANDS, TASKS
 from shoal.telemetry.attempts import AttemptRecords, End, end_of
 from shoal.telemetry.metrics import gauge
 
@@ -50,7 +49,8 @@ class Runner:
         self.id, self.types, self.window = runner_id, tuple(types), window
         self.active: dict[str, Task] = {}
         self._runners, self._outbox = runners, runners.outbox
-        self._log_room: dict[str, int] = {}
+        self._logs: dict[str, AttemptLog] = {}
+        self._finishing: dict[str, asyncio.Task[None]] = {}
         self._has_declined = False
         self.records = AttemptRecords(runner_id)
 
@@ -59,19 +59,31 @@ class Runner:
         self._outbox.send(COMMANDS, task.partition, report)
 
     def finish(self, task: Task, outcome: Outcome) -> None:
-        self.report(task, outcome)
+        if not self._report_after_log(task, outcome):
+            self.report(task, outcome)
         self.forget(task, end_of(outcome))
 
     async def finish_durably(self, task: Task, outcome: Outcome) -> None:
         """Return once the broker has the outcome, so that the evidence for it can be removed."""
-        confirmed = self._outbox.confirmation(COMMANDS, task.partition, outcome)
+        confirmed = self._report_after_log(task, outcome) or self._outbox.confirmation(
+            COMMANDS, task.partition, outcome
+        )
         self.forget(task, end_of(outcome))
-        await confirmed
+        await asyncio.shield(confirmed)
+
+    def _report_after_log(self, task: Task, outcome: Outcome) -> asyncio.Task[None] | None:
+        """Hold the outcome if it could overtake lines: whoever sees an agenda end stops reading its log."""
+        log = self._logs.get(task.attempt_id)
+        if not (lines := log and log.unconfirmed):
+            return None
+        held = self._finishing[task.attempt_id] = self._outbox.send_after([lines], COMMANDS, task.partition, outcome)
+        held.add_done_callback(lambda _: self._finishing.pop(task.attempt_id, None))
+        return held
 
     def forget(self, task: Task, end: End = "forwarded") -> None:
         """Free the slot of an attempt whose outcome is reported some other way."""
         self.active.pop(task.attempt_id, None)
-        self._log_room.pop(task.attempt_id, None)
+        self._logs.pop(task.attempt_id, None)
         self.records.end(task, end)
         if self._has_declined:  # the partitions that were turned away are waiting to hear of room
             self._has_declined = False
@@ -79,23 +91,25 @@ class Runner:
 
     def decline(self, task: Task) -> None:
         self.active.pop(task.attempt_id, None)
-        self._log_room.pop(task.attempt_id, None)
+        self._logs.pop(task.attempt_id, None)
         self.records.end(task, "declined")
         self._has_declined = True
         self.report(task, AttemptDeclined(task.attempt_id, self.id))
 
     def log(self, task: Task, lines: Iterable[str]) -> None:
-        """The lines must hold no secret. Once the attempt's log is full, they are not even read."""
-        room = self._log_room.get(task.attempt_id, self._runners.log_bytes)
-        if room <= 0 or self._outbox.congested or not (shown := tuple(lines)):
-            return
-        room -= sum(map(len, shown)) + 16 * len(shown)  # even an empty line costs its readers something
-        if room <= 0:
-            shown += ("[the rest of this log is not kept: it is over limits.log_bytes]",)
+        """The lines must hold no secret."""
+        log = self._logs.get(task.attempt_id) or AttemptLog(self._outbox, task, self._runners.log_bytes)
         if task.attempt_id in self.active:
-            self._log_room[task.attempt_id] = room
-        entry = LogLines(task.progress_id, task.number, task.attempt_id, task.attempt, now_ms(), shown, task.operation)
-        self._outbox.send(LOGS, task.partition, entry)
+            self._logs[task.attempt_id] = log
+        log.write(lines)
+
+    def leave(self, partition: int, work_stopped: bool) -> None:
+        """Its outcomes go first, or their attempts would be taken for lost."""
+        left = RunnerLeft(self.id, work_stopped)
+        if self._finishing:
+            self._outbox.send_after(list(self._finishing.values()), COMMANDS, partition, left)
+        else:
+            self._outbox.send(COMMANDS, partition, left)
 
     def resize(self, window: int) -> None:
         """A window of zero drains it."""
@@ -103,6 +117,9 @@ class Runner:
         self._runners.announce(self)
 
     def take(self, order: Task | StopAttempt) -> None:
+        if held := self._finishing.get(order.attempt_id):  # an answer to this must not overtake its outcome
+            held.add_done_callback(lambda _: self._runners.deliver(order.partition, self.id, [order]))
+            return
         is_active = order.attempt_id in self.active
         if isinstance(order, StopAttempt):
             if not is_active:
@@ -124,7 +141,7 @@ class Runners:
         self.outbox, self.log_bytes = outbox, limits.log_bytes
         self._cluster, self._service = cluster, service
         self._partition = cluster.partition_of(uuid.uuid4().hex)
-        self._reader = Reader(cluster, TASKS[service], self._deliver)
+        self._reader = Reader(cluster, TASKS[service], self.deliver)
         self._runners: dict[str, Runner] = {}
         self._heard = time.monotonic()
         self.listening = asyncio.Event()
@@ -148,7 +165,7 @@ class Runners:
         if self._runners.pop(runner.id, None):
             runner.records.abandon()
             for partition in range(self._cluster.partitions):
-                self.outbox.send(COMMANDS, partition, RunnerLeft(runner.id, work_stopped))
+                runner.leave(partition, work_stopped)
 
     def announce(self, runner: Runner) -> None:
         if self.listening.is_set() and runner.id in self._runners:
@@ -194,7 +211,7 @@ class Runners:
                     for task in [task for task in runner.active.values() if task.extras and task.extras.limited]:
                         runner.executor.stop(StopAttempt(task.attempt_id, task.partition, task.type))
 
-    def _deliver(self, _: int, runner_id: str, orders: list[Any]) -> None:
+    def deliver(self, _: int, runner_id: str, orders: list[Any]) -> None:
         if runner := self._runners.get(runner_id):
             for order in orders:
                 runner.take(order)

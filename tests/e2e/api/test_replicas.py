@@ -127,6 +127,9 @@ def test_sqlite_is_rebuilt_and_serves_reads_while_kafka_is_away():
             posting = pool.submit(shoal.http.post, "/agenda", json=(late := agenda("acme", id="late")))
             stale = shoal.http.get("/agenda")
             assert (items(stale), stale.json()["stale"]) == (before[0], True)
+            ended = next(each for each in before[1] if each["processingState"] == "COMPLETE")
+            log = shoal.http.get(f"/progress/agenda/{ended['id']}/logs").json()
+            assert (log["stale"], log["ended"]) == (True, False)  # there may be lines that it has not read
             assert shoal.http.get("/agenda/late").status_code == posting.result().status_code == 503
             assert "Retry-After" in posting.result().headers
         broker.signal(signal.SIGCONT)

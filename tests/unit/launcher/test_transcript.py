@@ -109,17 +109,31 @@ async def test_secrets_are_hidden_even_where_a_line_is_cut():
     assert transcript.failed("named-one is wrong").error == "*** is wrong"
 
 
-async def test_a_log_is_capped_but_its_end_is_kept_for_a_failure():
-    sent = []
-    outbox = SimpleNamespace(congested=False, send=lambda topic, _, entry: sent.extend(getattr(entry, "lines", ())))
-    runner = Runner(SimpleNamespace(outbox=outbox, log_bytes=1000), "runner", (), 1)
+def running(log_bytes):
+    """A runner with one attempt, and the outbox that gathers its lines."""
+    outbox = SimpleNamespace(congested=False, lines=[], send=lambda *_: None)
+    outbox.confirmation = lambda _topic, _partition, entry: outbox.lines.extend(entry.lines)
+    runner = Runner(SimpleNamespace(outbox=outbox, log_bytes=log_bytes), "runner", (), 1)
     runner.executor = SimpleNamespace(start=lambda _: None)
     runner.take(task())
+    return runner, outbox
+
+
+async def test_a_log_is_capped_but_its_end_is_kept_for_a_failure():
+    runner, outbox = running(log_bytes=1000)
     transcript = Transcript(runner, task(), Config())
     for number in range(1000):
         transcript.log([b"line %d" % number])
-    assert len(sent) < 100 and "limits.log_bytes" in sent[-1]
+    assert len(outbox.lines) < 100 and "limits.log_bytes" in outbox.lines[-1]
     failure = transcript.failed("no")
     assert failure.log_tail.endswith("line 998\nline 999")
     runner.finish(task(), failure)
-    assert not runner._log_room
+    assert not runner._logs
+
+
+def test_one_note_stands_for_each_run_of_lines_that_kafka_had_no_room_for():
+    runner, outbox = running(log_bytes=1000)
+    for line, outbox.congested in zip("abcde", (False, True, True, False, True), strict=True):
+        runner.log(task(), [line])
+    note = "[lines were dropped here: Kafka was not keeping up]"
+    assert outbox.lines == ["a", note, "d", note]

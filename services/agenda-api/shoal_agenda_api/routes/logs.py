@@ -39,13 +39,13 @@ async def get_logs(call: Call) -> Response:
 
     while True:
         with backend.log_watchers.watch(progress_id) as news, backend.recent.ends.watch(progress_id, news):
-            # The state comes first: an agenda's last lines are sent before its end.
+            # The state comes first: the broker has an agenda's last lines before its end.
             summary = await reread(call, progress_id)
             await call.refresh(backend.logs)
             page, has_more = await backend.database.read(read)
-            has_ended = summary.has_ended and not has_more
-            if page or has_ended or not call.may_wait:
+            if page or summary.has_ended or not call.may_wait:
                 cursor = cursor_at(page[-1].id if page else after_id)
+                has_ended = summary.has_ended and not has_more and not call.is_stale
                 return call.reply([*_lines(page)], next=cursor, ended=has_ended)
             await call.hold(news)
 
