@@ -278,10 +278,20 @@ async def test_a_body_is_inflated_if_its_encoding_is_known(encoding, body):
         assert (await call())[2:] == (b"hello", False)
 
 
-async def test_a_broken_gzip_is_no_reply():
-    async with calling(reply(200, b"hello", "Content-Encoding: gzip")) as (call, _):
-        with pytest.raises(CallFailed, match="not valid HTTP"):
-            await call()
+@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+async def test_a_compressed_body_is_whole_or_cut_at_the_limit_or_no_reply(encoding, compress):
+    whole, header = compress(b"hello" * 10), f"Content-Encoding: {encoding}"
+    for body, most, expected in [
+        (b"", 50, (b"", False)),
+        (whole, 50, (b"hello" * 10, False)),
+        (whole, 40, (b"hello" * 8, True)),
+    ]:
+        async with calling(reply(200, body, header)) as (call, _):
+            assert (await call(most))[2:] == expected
+    for broken in (b"hello", whole[:-6]):
+        async with calling(reply(200, broken, header)) as (call, _):
+            with pytest.raises(CallFailed, match="not valid HTTP"):
+                await call()
 
 
 async def test_a_failure_quotes_no_credentials():

@@ -14,10 +14,19 @@ DRAINED_BYTES = 1 << 16
 """Of a body that nobody wants. A connection can be used again only once it has passed."""
 
 _FINAL = re.compile(rb"HTTP/\S+\s+([2-9]\d\d)", re.IGNORECASE)
+
+
+def _inflate_zlib(body: bytes, most: int) -> bytes:
+    inflated = (stream := zlib.decompressobj()).decompress(body, most)
+    if body and len(inflated) < most and not stream.eof:
+        raise EOFError
+    return inflated
+
+
 # libcurl could do this, but fails a reply whose encoding it does not know, such as S3's `aws-chunked`.
 _INFLATERS: dict[str, Callable[[bytes, int], bytes]] = {
     "gzip": lambda body, most: GzipFile(fileobj=BytesIO(body)).read(most),
-    "deflate": lambda body, most: zlib.decompressobj().decompress(body, most),
+    "deflate": _inflate_zlib,
 }
 
 
