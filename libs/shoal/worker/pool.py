@@ -24,7 +24,8 @@ ADOPTION_SECONDS = 8
 ORPHAN_SECONDS = 60
 """How long that work goes on while the worker cannot get back."""
 MOST_UNSENT_MESSAGES = 32
-"""Beyond this, logs are dropped."""
+"""Beyond this, logs wait, and those of an attempt that ends are dropped but for their last lines."""
+LAST_LINES = 20
 
 
 class Pool:
@@ -119,7 +120,7 @@ class Pool:
     def _report_end(self, attempt: Attempt) -> None:
         del self.attempts[attempt.id]
         if attempt.lines:
-            self._report_logs(attempt)
+            self._report_last_logs(attempt)
         size = len(attempt.output)
         if size > self._output_bytes:
             limit = f"the limit is {self._output_bytes:,} (limits.payload_bytes)"
@@ -143,10 +144,16 @@ class Pool:
             while unsent and size < FULL_BYTES:
                 lines.append(unsent.popleft())
                 size += len(lines[-1])
-            if not unsent and attempt.dropped_lines:
-                lines.append(f"[{attempt.dropped_lines:,} lines came too fast, and were dropped]")
+            if not unsent:
+                lines += _note_of(attempt.dropped_lines)
                 attempt.dropped_lines = 0
             self._reports.open(size).logs.add(attempt_id=attempt.id, lines=lines)
+
+    def _report_last_logs(self, attempt: Attempt) -> None:
+        self._report_logs(attempt)
+        if unsent := list(attempt.lines or ()):
+            lines = [*_note_of(len(unsent) - LAST_LINES), *unsent[-LAST_LINES:], *_note_of(attempt.dropped_lines)]
+            self._reports.open(sum(map(len, lines))).logs.add(attempt_id=attempt.id, lines=lines)
 
     def _tick(self) -> None:
         """Looks after the attempts that are not quick. A quick one never meets two ticks, and costs one report."""
@@ -236,3 +243,7 @@ class Pool:
             self.finished.set()
             if not self.strays:
                 self.drained.set()
+
+
+def _note_of(dropped_lines: int) -> list[str]:
+    return [f"[{dropped_lines:,} lines came too fast, and were dropped]"] if dropped_lines > 0 else []

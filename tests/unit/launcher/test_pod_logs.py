@@ -43,3 +43,16 @@ async def test_a_stream_that_ends_on_its_result_is_not_read_again():
 async def test_a_kubelets_excuse_is_not_taken_for_a_log_without_a_result():
     with pytest.raises(ApiError, match="unable to retrieve"):
         await read(b"", b"unable to retrieve container logs for containerd://1")
+
+
+@pytest.mark.parametrize(("places", "is_read", "is_behind"), [(1, False, False), (0, False, True), (0, True, False)])
+async def test_it_is_behind_unless_it_streams_or_reads_the_log_at_the_end(places, is_read, is_behind):
+    class Api:
+        async def log(self, *_):
+            yield ONE
+
+    reader = LogReader(Api(), "pod", lambda: Lines(1000), list)
+    reader.follow(asyncio.Semaphore(places))
+    await asyncio.sleep(0)
+    await (reader.finish() if is_read else reader.close())
+    assert reader.is_behind == is_behind

@@ -10,7 +10,7 @@ import pytest
 
 from shoal import PermanentFailure, ShoalError, Worker
 from shoal.stubs.workers_pb2 import Failure
-from shoal.worker import attempt
+from shoal.worker import attempt, pool
 from tests.unit.worker.conftest import OUTPUT_BYTES
 
 
@@ -114,6 +114,20 @@ async def test_a_flood_of_logs_is_bounded_and_says_so(rig, monkeypatch):
     worker.give("a")
     await worker.until(lambda: worker.outputs)
     assert list(worker.heard.logs[0].lines) == ["0", "1", "2", "[7 lines came too fast, and were dropped]"]
+
+
+@pytest.mark.parametrize(("count", "notes"), [(20, []), (25, ["[5 lines came too fast, and were dropped]"])])
+async def test_a_worker_that_is_behind_still_sends_an_attempts_last_lines(rig, monkeypatch, count, notes):
+    monkeypatch.setattr(pool, "MOST_UNSENT_MESSAGES", 0)
+
+    async def function(payload, context):
+        for number in range(count):
+            context.log(number)
+
+    worker = rig(function)
+    worker.give("a")
+    await worker.until(lambda: worker.outputs)
+    assert list(worker.heard.logs[0].lines) == [*notes, *map(str, range(count - 20, count))]
 
 
 async def test_a_context_variable_does_not_reach_the_next_attempt(rig, kind):

@@ -70,6 +70,8 @@ class PodAttempt:
             await asyncio.wait([self._work])
             outcome = await self._halt() if self._work.cancelled() else self._work.result()
             await self._log.close()
+            if self._log.is_behind:
+                self._transcript.log([b"[the rest of this pod's log was not read before the attempt ended]"])
             # The pod is the only other record of the result, so it stays until Kafka has that.
             await self._around.runner.finish_durably(self.task, outcome)
             if self._tracked.pod and not self._tracked.is_gone:

@@ -24,16 +24,21 @@ class LogReader:
         self._is_whole = self._ends_in_result = False
         self.last_heard: float | None = None
         """When the handler last printed, while that can be known."""
+        self.is_behind = False
+        """It has had no place to stream from, or its last read failed."""
 
     def follow(self, slots: asyncio.Semaphore) -> None:
-        self._following = self._following or asyncio.create_task(self._follow(slots))
+        if not self._following:
+            self._following, self.is_behind = asyncio.create_task(self._follow(slots)), True
 
     async def finish(self) -> None:
         """Read what is left of the log of a handler that has ended. Raises ApiError."""
         await self.close()
         # A stream also ends when a kubelet goes, so only one that ended on a result is taken to be whole.
         if not self._is_whole:
+            self.is_behind = True
             await self._read(follow=False)
+            self.is_behind = False
 
     async def close(self) -> None:
         if self._following:
@@ -42,6 +47,7 @@ class LogReader:
 
     async def _follow(self, slots: asyncio.Semaphore) -> None:
         async with slots:
+            self.is_behind = False
             while True:
                 self._is_whole, self.last_heard = False, time.monotonic() if self._latest else None
                 with suppress(ApiError):
