@@ -92,7 +92,7 @@ def test_state_timers_and_effects_survive_a_stop_a_crash_and_a_lost_disk(cluster
     first.stop()
     second = start()
     write_messages(cluster, COMMANDS, order("open", "call"), order("a"), order("b", "later", 300))
-    eventually(lambda: second.calls.made)
+    eventually(lambda: second.calls.made and ("a", 2) in told(cluster))
     second.crash()
     for file in tmp_path.rglob("*.sqlite*"):
         file.unlink()

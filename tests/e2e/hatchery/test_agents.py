@@ -149,9 +149,11 @@ def test_a_schedule_makes_one_agenda_for_each_message_through_a_crash(system):
     wire.publish("in", '\ufeff{"n": 20}')
     eventually(lambda: len(agendas()) >= 21)
     assert sorted(each["operations"][0]["payload"]["data"] for each in agendas()) == list(range(21))
-    assert any(
-        schedule in letter.reason and "not JSON" in letter.reason
-        for letter in read_messages(system.cluster, DEAD_LETTERS)
+    eventually(
+        lambda: any(
+            schedule in letter.reason and "not JSON" in letter.reason
+            for letter in read_messages(system.cluster, DEAD_LETTERS)
+        )
     )
     system.http.delete(f"/schedule/{schedule}").raise_for_status()
     eventually(lambda: not listed(system, "subscription", f"schedule:{schedule}"))
