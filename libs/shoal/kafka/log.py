@@ -18,6 +18,8 @@ from shoal.messages.topics import LOGS, TOMBSTONE_LIFE_MS, Topic
 Delivered = Callable[[KafkaError | None, KafkaRecord], None]
 
 PATIENCE_MS = 10
+LINES_SECONDS = 2
+"""The wait for the broker to confirm log lines. Once it has run out, none waits until the broker has caught up."""
 SIFTED_BYTES = 16 << 20
 ROW_BYTES = 200
 """About what a row takes in memory, beside its value."""
@@ -30,13 +32,14 @@ class Outputs:
         self._cluster, self._producer = cluster, cluster.producer(linger_ms=100)
         self._held: dict[Topic, list[Output]] = {}
         self._held_since_ms: int | None = None
+        self._is_keeping_up = True
 
     def send(self, output: Output) -> None:
         self._held.setdefault(output.topic, []).append(output)
         if not output.can_wait:
             self._release(output.topic)
-        if output.topic is LOGS:  # an agenda's end, on another topic, must not overtake them
-            self._producer.flush(1)
+        if output.topic is LOGS and self._is_keeping_up:  # an agenda's end, on another topic, must not overtake lines
+            self._is_keeping_up = self._producer.flush(LINES_SECONDS) == 0
 
     def write(self, local_ms: int) -> int | None:
         """Write what cannot wait longer. Gives the time until the rest must go."""
@@ -47,7 +50,7 @@ class Outputs:
         elif local_ms >= self._held_since_ms + PATIENCE_MS:
             self._release_all()
         # Waiting here for the broker lets the next batch of input gather.
-        self._producer.flush(0.1)
+        self._is_keeping_up |= self._producer.flush(0.1) == 0
         return None if self._held_since_ms is None else self._held_since_ms + PATIENCE_MS - local_ms
 
     def flush(self, timeout_seconds: float) -> bool:

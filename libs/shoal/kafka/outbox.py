@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Collection
 from functools import partial
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
@@ -23,6 +24,11 @@ BACKLOG_BYTES = 128 << 20
 PATIENCE_SECONDS = 5
 LINGER_SECONDS = 0.002
 """While the broker has yet to confirm the last write."""
+HOLD_SECONDS = 30
+"""The longest that a message waits for earlier ones."""
+
+Held = asyncio.Task[asyncio.Future[None]]
+"""Done once a message has been sent, with its confirmation."""
 
 
 class KafkaUnavailable(Exception):
@@ -38,7 +44,7 @@ class Outbox:
         )
         self._batches: dict[tuple[Topic, int], tuple[list[Message], list[asyncio.Future[None]]]] = {}
         self._impatient: set[asyncio.Future[None]] = set()
-        self._held: set[asyncio.Task[None]] = set()
+        self._held: set[Held] = set()
         self._sent_bytes = self._confirmed_bytes = 0
         self._gathering, self._last_messages = Gathering(), 0
         self._closed = False
@@ -73,14 +79,13 @@ class Outbox:
         return confirmed
 
     def send_after(
-        self, earlier: Collection[asyncio.Future[None]], topic: Topic, partition: int, message: Message
-    ) -> asyncio.Task[None]:
-        """Partitions keep no order between them but this. The task is done when the broker has the message."""
+        self, earlier: Collection[asyncio.Future[Any]], topic: Topic, partition: int, message: Message
+    ) -> Held:
+        """Partitions keep no order between them but this."""
 
-        async def wait_and_send() -> None:
-            for each in earlier:
-                await each
-            await self.confirmation(topic, partition, message)
+        async def wait_and_send() -> asyncio.Future[None]:
+            await asyncio.wait(earlier, timeout=HOLD_SECONDS)
+            return self.confirmation(topic, partition, message)
 
         self._held.add(held := self._loop.create_task(wait_and_send()))
         held.add_done_callback(self._held.remove)

@@ -4,12 +4,12 @@ import asyncio
 import time
 import uuid
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from shoal.domain.settings import Limits
 from shoal.kafka.attempt_log import AttemptLog
 from shoal.kafka.cluster import Cluster
-from shoal.kafka.outbox import Outbox
+from shoal.kafka.outbox import Held, Outbox
 from shoal.kafka.reader import Reader
 from shoal.messages.runners import (
     CUT_OFF_MS,
@@ -29,6 +29,9 @@ from shoal.messages.topics import COMMANDS, TASKS
 from shoal.telemetry.attempts import AttemptRecords, End, end_of
 from shoal.telemetry.metrics import gauge
 
+LEAVING_SECONDS = 2
+"""How long a runner that leaves waits for its logs: less than the silence for which its attempts are given away."""
+
 
 class Executor(Protocol):
     """Does the work of one runner. Both are called on the event loop and must not block."""
@@ -38,6 +41,11 @@ class Executor(Protocol):
 
     def stop(self, order: StopAttempt) -> None:
         """Stop an attempt and then `finish` it. Also called for one that is not active, which needs no report."""
+
+
+class Finishing(NamedTuple):
+    lines: asyncio.Future[None]
+    outcome: Held
 
 
 class Runner:
@@ -50,7 +58,7 @@ class Runner:
         self.active: dict[str, Task] = {}
         self._runners, self._outbox = runners, runners.outbox
         self._logs: dict[str, AttemptLog] = {}
-        self._finishing: dict[str, asyncio.Task[None]] = {}
+        self._finishing: dict[str, Finishing] = {}
         self._has_declined = False
         self.records = AttemptRecords(runner_id)
 
@@ -65,18 +73,18 @@ class Runner:
 
     async def finish_durably(self, task: Task, outcome: Outcome) -> None:
         """Return once the broker has the outcome, so that the evidence for it can be removed."""
-        confirmed = self._report_after_log(task, outcome) or self._outbox.confirmation(
-            COMMANDS, task.partition, outcome
-        )
+        held = self._report_after_log(task, outcome)
         self.forget(task, end_of(outcome))
-        await asyncio.shield(confirmed)
+        confirmed = await asyncio.shield(held) if held else self._outbox.confirmation(COMMANDS, task.partition, outcome)
+        await confirmed
 
-    def _report_after_log(self, task: Task, outcome: Outcome) -> asyncio.Task[None] | None:
+    def _report_after_log(self, task: Task, outcome: Outcome) -> Held | None:
         """Hold the outcome if it could overtake lines: whoever sees an agenda end stops reading its log."""
         log = self._logs.get(task.attempt_id)
         if not (lines := log and log.unconfirmed):
             return None
-        held = self._finishing[task.attempt_id] = self._outbox.send_after([lines], COMMANDS, task.partition, outcome)
+        held = self._outbox.send_after([lines], COMMANDS, task.partition, outcome)
+        self._finishing[task.attempt_id] = Finishing(lines, held)
         held.add_done_callback(lambda _: self._finishing.pop(task.attempt_id, None))
         return held
 
@@ -103,13 +111,16 @@ class Runner:
             self._logs[task.attempt_id] = log
         log.write(lines)
 
-    def leave(self, partition: int, work_stopped: bool) -> None:
-        """Its outcomes go first, or their attempts would be taken for lost."""
-        left = RunnerLeft(self.id, work_stopped)
-        if self._finishing:
-            self._outbox.send_after(list(self._finishing.values()), COMMANDS, partition, left)
-        else:
-            self._outbox.send(COMMANDS, partition, left)
+    def leave(self, partitions: int, work_stopped: bool) -> None:
+        """Its outcomes go first, even without their logs, or their attempts would be taken for lost."""
+        left, outcomes = RunnerLeft(self.id, work_stopped), [each.outcome for each in self._finishing.values()]
+        for each in self._finishing.values():
+            asyncio.get_running_loop().call_later(LEAVING_SECONDS, each.lines.cancel)
+        for partition in range(partitions):
+            if outcomes:
+                self._outbox.send_after(outcomes, COMMANDS, partition, left)
+            else:
+                self._outbox.send(COMMANDS, partition, left)
 
     def resize(self, window: int) -> None:
         """A window of zero drains it."""
@@ -117,8 +128,8 @@ class Runner:
         self._runners.announce(self)
 
     def take(self, order: Task | StopAttempt) -> None:
-        if held := self._finishing.get(order.attempt_id):  # an answer to this must not overtake its outcome
-            held.add_done_callback(lambda _: self._runners.deliver(order.partition, self.id, [order]))
+        if finishing := self._finishing.get(order.attempt_id):  # an answer to this must not overtake its outcome
+            finishing.outcome.add_done_callback(lambda _: self._runners.deliver(order.partition, self.id, [order]))
             return
         is_active = order.attempt_id in self.active
         if isinstance(order, StopAttempt):
@@ -164,8 +175,7 @@ class Runners:
         """Its attempts are offered to others, to adopt or to report lost."""
         if self._runners.pop(runner.id, None):
             runner.records.abandon()
-            for partition in range(self._cluster.partitions):
-                runner.leave(partition, work_stopped)
+            runner.leave(self._cluster.partitions, work_stopped)
 
     def announce(self, runner: Runner) -> None:
         if self.listening.is_set() and runner.id in self._runners:
