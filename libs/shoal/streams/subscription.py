@@ -64,7 +64,7 @@ class Subscription:
 
     def __init__(self, link: Link, request: SubscribeRequest) -> None:
         self._request, self.id = request, request.subscription.id
-        self._link = link.adding(READER_METADATA, uuid.uuid4().hex)
+        self._link = link
         self._is_ordered = request.subscription.strongOrdering
         self._arrived: deque[DataMessage] = deque()
         self._handed_out: set[str] = set()
@@ -75,6 +75,7 @@ class Subscription:
         self._fault: BaseException | None = None
 
     async def __aenter__(self) -> Self:
+        self._link = self._link.adding(READER_METADATA, uuid.uuid4().hex)
         made = await self._link.call(self._link.stubs.streams.Subscribe, self._request)
         self.stream = made.agent_id
         receiving = self._pull_in_order() if self._is_ordered else self._receive()
@@ -89,12 +90,10 @@ class Subscription:
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
-        has_raised = kind is not None and issubclass(kind, Exception)
-        if has_raised:
+        if kind is not None and issubclass(kind, Exception):
             self._failed += self._handed_out
-        unused = [*([] if has_raised else self._handed_out), *(message.index for message in self._arrived)]
         try:
-            await self._send(unused, rewind=self._is_ordered)
+            await self._send(leave=True)
         except ShoalError:
             if kind is None:  # or it would hide what was raised
                 raise
@@ -115,7 +114,7 @@ class Subscription:
 
     async def flush(self) -> None:
         """Return once the broker has every acknowledgement so far."""
-        await self._send([])
+        await self._send()
 
     def settle(self, index: str, is_done: bool) -> None:
         self._handed_out.discard(index)
@@ -167,11 +166,11 @@ class Subscription:
                 logger.warning("%s; still trying", error)
                 self._has_verdicts.set()
 
-    async def _send(self, released: list[str], rewind: bool = False) -> None:
+    async def _send(self, leave: bool = False) -> None:
         async with self._sending:
             done, failed = list(self._done), list(self._failed)
-            if done or failed or released or rewind:
-                settlement = Settlement(id=self.id, acknowledge=done, nack=failed, release=released, rewind=rewind)
+            if done or failed or leave:
+                settlement = Settlement(id=self.id, acknowledge=done, nack=failed, leave=leave)
                 await self._link.call(self._link.stubs.streams.Settle, settlement)
                 del self._done[: len(done)], self._failed[: len(failed)]
 

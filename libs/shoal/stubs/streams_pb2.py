@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from shoal.stubs import scynet_pb2 as scynet_dot_scynet__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13shoal/streams.proto\x12\x10shoal.streams.v1\x1a\x13scynet/scynet.proto\"\xac\x01\n\x10SubscribeRequest\x12\x31\n\x0csubscription\x18\x01 \x01(\x0b\x32\x1b.Scynet.SubscriptionRequest\x12\x1b\n\x13\x61\x63knowledge_seconds\x18\x02 \x01(\x01\x12\x1a\n\x12maximum_deliveries\x18\x03 \x01(\r\x12\x1a\n\x12\x64\x65\x61\x64_letter_stream\x18\x04 \x01(\t\x12\x10\n\x08\x66rom_now\x18\x05 \x01(\x08\"B\n\x11SubscribeResponse\x12\x10\n\x08\x61gent_id\x18\x01 \x01(\t\x12\x1b\n\x13\x61\x63knowledge_seconds\x18\x02 \x01(\x01\"\x84\x01\n\nSettlement\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x63knowledge\x18\x02 \x03(\t\x12\x0c\n\x04nack\x18\x03 \x03(\t\x12\x0e\n\x06\x65xtend\x18\x04 \x03(\t\x12\x16\n\x0e\x65xtend_seconds\x18\x05 \x01(\x01\x12\x0f\n\x07release\x18\x06 \x03(\t\x12\x0e\n\x06rewind\x18\x07 \x01(\x08\x32\xb4\x02\n\x07Streams\x12T\n\tSubscribe\x12\".shoal.streams.v1.SubscribeRequest\x1a#.shoal.streams.v1.SubscribeResponse\x12\x36\n\x07Receive\x12\x13.Scynet.PullRequest\x1a\x14.Scynet.PullResponse0\x01\x12\x34\n\x06Settle\x12\x1c.shoal.streams.v1.Settlement\x1a\x0c.Scynet.Void\x12\x32\n\x0c\x44\x65leteStream\x12\x14.Scynet.AgentRequest\x1a\x0c.Scynet.Void\x12\x31\n\x0b\x44\x65leteAgent\x12\x14.Scynet.AgentRequest\x1a\x0c.Scynet.Voidb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13shoal/streams.proto\x12\x10shoal.streams.v1\x1a\x13scynet/scynet.proto\"\xac\x01\n\x10SubscribeRequest\x12\x31\n\x0csubscription\x18\x01 \x01(\x0b\x32\x1b.Scynet.SubscriptionRequest\x12\x1b\n\x13\x61\x63knowledge_seconds\x18\x02 \x01(\x01\x12\x1a\n\x12maximum_deliveries\x18\x03 \x01(\r\x12\x1a\n\x12\x64\x65\x61\x64_letter_stream\x18\x04 \x01(\t\x12\x10\n\x08\x66rom_now\x18\x05 \x01(\x08\"B\n\x11SubscribeResponse\x12\x10\n\x08\x61gent_id\x18\x01 \x01(\t\x12\x1b\n\x13\x61\x63knowledge_seconds\x18\x02 \x01(\x01\"\x93\x01\n\nSettlement\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x63knowledge\x18\x02 \x03(\t\x12\x0c\n\x04nack\x18\x03 \x03(\t\x12\x0e\n\x06\x65xtend\x18\x04 \x03(\t\x12\x16\n\x0e\x65xtend_seconds\x18\x05 \x01(\x01\x12\x0f\n\x07release\x18\x06 \x03(\t\x12\x0e\n\x06rewind\x18\x07 \x01(\x08\x12\r\n\x05leave\x18\x08 \x01(\x08\x32\xb4\x02\n\x07Streams\x12T\n\tSubscribe\x12\".shoal.streams.v1.SubscribeRequest\x1a#.shoal.streams.v1.SubscribeResponse\x12\x36\n\x07Receive\x12\x13.Scynet.PullRequest\x1a\x14.Scynet.PullResponse0\x01\x12\x34\n\x06Settle\x12\x1c.shoal.streams.v1.Settlement\x1a\x0c.Scynet.Void\x12\x32\n\x0c\x44\x65leteStream\x12\x14.Scynet.AgentRequest\x1a\x0c.Scynet.Void\x12\x31\n\x0b\x44\x65leteAgent\x12\x14.Scynet.AgentRequest\x1a\x0c.Scynet.Voidb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,7 +37,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SUBSCRIBERESPONSE']._serialized_start=237
   _globals['_SUBSCRIBERESPONSE']._serialized_end=303
   _globals['_SETTLEMENT']._serialized_start=306
-  _globals['_SETTLEMENT']._serialized_end=438
-  _globals['_STREAMS']._serialized_start=441
-  _globals['_STREAMS']._serialized_end=749
+  _globals['_SETTLEMENT']._serialized_end=453
+  _globals['_STREAMS']._serialized_start=456
+  _globals['_STREAMS']._serialized_end=764
 # @@protoc_insertion_point(module_scope)

@@ -94,12 +94,15 @@ class Settlement(_message.Message):
     EXTEND_SECONDS_FIELD_NUMBER: _builtins.int
     RELEASE_FIELD_NUMBER: _builtins.int
     REWIND_FIELD_NUMBER: _builtins.int
+    LEAVE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The subscription."""
     extend_seconds: _builtins.float
     """The new deadline. Zero is the subscription's own."""
     rewind: _builtins.bool
     """Release all that this reader holds of an ordered subscription. A reader is named by the metadata `shoal-reader`."""
+    leave: _builtins.bool
+    """This reader has gone for good. Release all that it holds, also what is on its way to it, and give it nothing more."""
     @_builtins.property
     def acknowledge(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Done with."""
@@ -126,10 +129,11 @@ class Settlement(_message.Message):
         extend_seconds: _builtins.float = ...,
         release: _abc.Iterable[_builtins.str] | None = ...,
         rewind: _builtins.bool = ...,
+        leave: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledge", b"acknowledge", "extend", b"extend", "extend_seconds", b"extend_seconds", "id", b"id", "nack", b"nack", "release", b"release", "rewind", b"rewind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledge", b"acknowledge", "extend", b"extend", "extend_seconds", b"extend_seconds", "id", b"id", "leave", b"leave", "nack", b"nack", "release", b"release", "rewind", b"rewind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,10 +8,12 @@ import sys
 import pytest
 
 from shoal import Component, Hatchery, HatcheryError
+from shoal.stubs.scynet_pb2 import PullRequest
+from shoal.stubs.streams_pb2 import Settlement
 from tests.e2e.hatchery.conftest import listed
 from tests.support.names import fresh
 from tests.support.processes import Process
-from tests.support.scynet import texts
+from tests.support.scynet import refused, texts
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually, eventually_async
 
@@ -91,6 +93,20 @@ async def test_leaving_gives_back_what_was_not_handled(hatchery, wire):
     async with hatchery.subscribe(id := fresh(), stream) as messages:
         (await anext(messages)).ack()
     assert texts(wire.pull(id, 2)) == ["b", "c"]
+
+
+def test_a_reader_that_has_left_takes_nothing_back_through_a_call_that_is_still_open(wire):
+    id, named = wire.filled("a", "b"), [*wire.options["metadata"], ("shoal-reader", "leaver")]
+    receiving = wire.Receive(PullRequest(id=id), metadata=named)
+    assert next(receiving).messages
+    wire.Settle(Settlement(id=id, leave=True), metadata=named)
+    assert texts(wire.pull(id, 2)) == ["a", "b"]
+    receiving.cancel()
+
+
+def test_only_a_reader_with_a_name_can_leave(wire):
+    with refused("INVALID_ARGUMENT", "shoal-reader"):
+        wire.Settle(Settlement(id=wire.filled("a"), leave=True))
 
 
 async def test_a_reader_learns_that_its_subscription_is_gone(hatchery):

@@ -70,7 +70,7 @@ def test_whatever_happens_each_message_is_delivered_until_it_is_acknowledged(see
     saved = log.commits(), set()
     while len(acknowledged) < count:
         now += chance.random()
-        out = {entry[0] for _, entry in log.deliveries.leases.values()}
+        out = {entry[0] for _, entry, _ in log.deliveries.leases.values()}
         match chance.choices(["read", "take", "ack", "nack", "expire", "commit", "crash"], [6, 6, 12, 1, 1, 2, 0.2])[0]:
             case "read":
                 log.read(chance.randrange(3), chance.randint(1, 9))
@@ -167,6 +167,16 @@ def test_an_ordered_subscription_has_one_reader_at_a_time():
     assert log.deliveries.take(9, log.ends, 0, "another") == []
     log.ack(0)
     assert len(log.deliveries.take(9, log.ends, 0, "another")) == 2
+
+
+def test_a_reader_that_leaves_gives_back_only_its_own_without_blame_and_gets_no_more():
+    log = Log([0, 0, 0], maximum_deliveries=1)
+    assert log.take(1) == [0]
+    assert len(log.deliveries.take(9, log.ends, 0, "leaver")) == 2
+    log.deliveries.extend(log.places, 20)
+    log.deliveries.leave("leaver")
+    assert log.deliveries.take(9, log.ends, 0, "leaver") == []
+    assert (log.take(), log.deliveries.dead) == ([1, 2], [])
 
 
 def test_a_message_that_loses_its_dead_letter_stream_is_delivered_again():

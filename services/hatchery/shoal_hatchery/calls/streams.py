@@ -138,6 +138,8 @@ class Streams(_Receiving):
         owner = await self._owner(request.id, scope)
         check_size(request.ByteSize())
         check_seconds(request.extend_seconds, "extend_seconds")
+        if request.leave and not _reader(scope):
+            raise Refusal.of(400, f"leave needs the metadata {READER_METADATA}, to name who leaves")
         response: scynet.Void = await self.router.call(owner, request.id, request, _reader(scope))
         return response
 

@@ -16,6 +16,8 @@ READY_BYTES = 4 << 20
 OUTSTANDING_BYTES = 128 << 20
 BATCH_BYTES = 3 << 20
 """Within what a gRPC client takes by default."""
+READERS_REMEMBERED = 100
+"""Of those that have left. Their calls outlive them only for a moment."""
 
 
 class Lane:
@@ -56,13 +58,14 @@ class Deliveries:
     def __init__(self, terms: Terms, seeks: int, progress: Iterable[Progress]) -> None:
         self.terms, self.seeks = terms, seeks
         self.lanes = [Lane(each) for each in progress]
-        self.leases: dict[int, tuple[float, Entry]] = {}
-        """By place: the deadline of each message that is out."""
+        self.leases: dict[int, tuple[float, Entry, str]] = {}
+        """By place: the deadline and the reader of each message that is out."""
         self.failures: dict[int, int] = {}
         self.dead: list[Entry] = []
         """For the shell to move to the dead-letter stream, and then acknowledge."""
         self.holder = ""
         """The reader that took last. While it holds messages of an ordered subscription, no other gets any."""
+        self._left: deque[str] = deque(maxlen=READERS_REMEMBERED)
         self._returned: list[tuple[int, int, Entry]] = []
         self._turn = count()
         self._leased_bytes = 0
@@ -74,7 +77,7 @@ class Deliveries:
             self._return(self.dead.pop())
 
     def has_room(self, reader: str) -> bool:
-        if self.terms.ordered and self.leases and reader != self.holder:
+        if reader in self._left or (self.terms.ordered and self.leases and reader != self.holder):
             return False
         return len(self.leases) < self.terms.buffer_size and self._leased_bytes < OUTSTANDING_BYTES
 
@@ -92,7 +95,7 @@ class Deliveries:
                 break
             heappop(self._returned)
             if self._is_open(entry[1]):
-                self.leases[entry[1]] = deadline, entry
+                self.leases[entry[1]] = deadline, entry, reader
                 self._leased_bytes += entry[3]
                 batch.append(entry[2])
         if not self._returned:
@@ -120,7 +123,7 @@ class Deliveries:
         if oldest is None:
             return False
         ready, progress, leases = oldest.ready, oldest.progress, self.leases
-        limit, is_plain = progress.limit(), not self.seeks
+        limit, is_plain, reader = progress.limit(), not self.seeks, self.holder
         while ready and len(batch) < most:
             order, place, message, size = entry = ready[0]
             offset = place & OFFSET_MASK
@@ -143,7 +146,7 @@ class Deliveries:
             if not is_plain or offset < oldest.seen_to:
                 entry = self._own_copy(entry, offset < oldest.seen_to)
                 message = entry[2]
-            leases[place] = deadline, entry
+            leases[place] = deadline, entry, reader
             self._leased_bytes += size
             batch.append(message)
         return True
@@ -163,16 +166,16 @@ class Deliveries:
     def extend(self, places: Iterable[int], deadline: float) -> None:
         for place in places:
             if lease := self.leases.get(place):
-                self.leases[place] = deadline, lease[1]
+                self.leases[place] = deadline, lease[1], lease[2]
         self._earliest_deadline = min(self._earliest_deadline, deadline)
 
     def expire(self, now: float) -> bool:
         """Take back what is overdue, and say whether there was any."""
         if now < self._earliest_deadline:
             return False
-        overdue = [place for place, (deadline, _) in self.leases.items() if deadline <= now]
+        overdue = [place for place, (deadline, _, _) in self.leases.items() if deadline <= now]
         self.take_back(overdue, has_failed=True)
-        self._earliest_deadline = min((deadline for deadline, _ in self.leases.values()), default=inf)
+        self._earliest_deadline = min((deadline for deadline, _, _ in self.leases.values()), default=inf)
         return bool(overdue)
 
     def take_back(self, places: Iterable[int], has_failed: bool) -> None:
@@ -181,7 +184,7 @@ class Deliveries:
         if entries and self.terms.ordered:
             # All later ones follow it again. They only waited behind it, so that does not count against them.
             first = min(entries, key=lambda entry: entry[0])
-            entries = [entry for _, entry in self.leases.values() if entry[0] >= first[0]]
+            entries = [entry for _, entry, _ in self.leases.values() if entry[0] >= first[0]]
             blamed = [first] if has_failed else []
         most = self.terms.maximum_deliveries
         for entry in blamed if most else ():
@@ -198,6 +201,11 @@ class Deliveries:
         """A reader has gone, so the next one need not wait for the deadline."""
         if self.terms.ordered and reader == self.holder:
             self.take_back(list(self.leases), has_failed=False)
+
+    def leave(self, reader: str) -> None:
+        """A call of its own may still be waiting, and must not take what it gives back."""
+        self._left.append(reader)
+        self.take_back([place for place, (_, _, holder) in self.leases.items() if holder == reader], has_failed=False)
 
     def _return(self, entry: Entry) -> None:
         heappush(self._returned, (entry[0], next(self._turn), self._own_copy(entry, True)))

@@ -92,8 +92,10 @@ class Subscription:
             deliveries.take_back(released, has_failed=False)
         if settlement.rewind:
             deliveries.rewind(reader)
+        if settlement.leave:
+            deliveries.leave(reader)
         self.wake()
-        if done or not (failed or kept or released or settlement.rewind):
+        if done or not (failed or kept or released or settlement.rewind or settlement.leave):
             await self.commit()
         if not all_recorded:
             raise Refusal.of(412, "a message that is far ahead of those delivered cannot be acknowledged yet")
