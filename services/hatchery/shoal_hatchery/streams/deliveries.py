@@ -63,8 +63,6 @@ class Deliveries:
         self.failures: dict[int, int] = {}
         self.dead: list[Entry] = []
         """For the shell to move to the dead-letter stream, and then acknowledge."""
-        self.holder = ""
-        """The reader that took last. While it holds messages of an ordered subscription, no other gets any."""
         self._left: deque[str] = deque(maxlen=READERS_REMEMBERED)
         self._returned: list[tuple[int, int, Entry]] = []
         self._turn = count()
@@ -77,15 +75,18 @@ class Deliveries:
             self._return(self.dead.pop())
 
     def has_room(self, reader: str) -> bool:
-        if reader in self._left or (self.terms.ordered and self.leases and reader != self.holder):
+        if reader in self._left:
             return False
+        if self.terms.ordered and self.leases:  # one reader has them all, and meanwhile no other gets any
+            _, _, holder = next(reversed(self.leases.values()))
+            if reader != holder:
+                return False
         return len(self.leases) < self.terms.buffer_size and self._leased_bytes < OUTSTANDING_BYTES
 
     def take(self, most: int, ends: Sequence[int], now: float, reader: str = "") -> list[DataMessage]:
         """Deliver the oldest messages. `ends` has each partition's next offset."""
         if not self.has_room(reader):
             return []
-        self.holder = reader
         most = min(most, self.terms.buffer_size - len(self.leases))
         deadline, full_bytes = now + self.terms.acknowledge_seconds, self._leased_bytes + BATCH_BYTES
         batch: list[DataMessage] = []
@@ -99,14 +100,14 @@ class Deliveries:
                 self._leased_bytes += entry[3]
                 batch.append(entry[2])
         if not self._returned:
-            while len(batch) < most and self._take_run(batch, most, full_bytes, ends, deadline):
+            while len(batch) < most and self._take_run(batch, most, full_bytes, ends, deadline, reader):
                 pass
         if batch:
             self._earliest_deadline = min(self._earliest_deadline, deadline)
         return batch
 
     def _take_run(
-        self, batch: list[DataMessage], most: int, full_bytes: int, ends: Sequence[int], deadline: float
+        self, batch: list[DataMessage], most: int, full_bytes: int, ends: Sequence[int], deadline: float, reader: str
     ) -> bool:
         """Take from the lane with the oldest message, until another's is older. Says whether to go on."""
         oldest, oldest_order, bound = None, inf, inf
@@ -123,7 +124,7 @@ class Deliveries:
         if oldest is None:
             return False
         ready, progress, leases = oldest.ready, oldest.progress, self.leases
-        limit, is_plain, reader = progress.limit(), not self.seeks, self.holder
+        limit, is_plain = progress.limit(), not self.seeks
         while ready and len(batch) < most:
             order, place, message, size = entry = ready[0]
             offset = place & OFFSET_MASK
@@ -199,12 +200,15 @@ class Deliveries:
 
     def rewind(self, reader: str) -> None:
         """A reader has gone, so the next one need not wait for the deadline."""
-        if self.terms.ordered and reader == self.holder:
-            self.take_back(list(self.leases), has_failed=False)
+        if self.terms.ordered:
+            self._release(reader)
 
     def leave(self, reader: str) -> None:
         """A call of its own may still be waiting, and must not take what it gives back."""
         self._left.append(reader)
+        self._release(reader)
+
+    def _release(self, reader: str) -> None:
         self.take_back([place for place, (_, _, holder) in self.leases.items() if holder == reader], has_failed=False)
 
     def _return(self, entry: Entry) -> None:
