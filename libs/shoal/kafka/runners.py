@@ -90,19 +90,20 @@ class Runner:
 
     def forget(self, task: Task, end: End = "forwarded") -> None:
         """Free the slot of an attempt whose outcome is reported some other way."""
-        self.active.pop(task.attempt_id, None)
-        self._logs.pop(task.attempt_id, None)
-        self.records.end(task, end)
+        self._end(task, end)
         if self._has_declined:  # the partitions that were turned away are waiting to hear of room
             self._has_declined = False
             self._runners.announce(self)
 
     def decline(self, task: Task) -> None:
-        self.active.pop(task.attempt_id, None)
-        self._logs.pop(task.attempt_id, None)
-        self.records.end(task, "declined")
+        self._end(task, "declined")
         self._has_declined = True
         self.report(task, AttemptDeclined(task.attempt_id, self.id))
+
+    def _end(self, task: Task, end: End) -> None:
+        self.active.pop(task.attempt_id, None)
+        self._logs.pop(task.attempt_id, None)
+        self.records.end(task, end)
 
     def log(self, task: Task, lines: Iterable[str]) -> None:
         """The lines must hold no secret."""
