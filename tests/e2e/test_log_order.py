@@ -112,7 +112,7 @@ class Talker(Tally):
 
 
 def test_a_cores_events_follow_the_lines_of_the_same_step(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(log_module, "LINES_SECONDS", 60)
+    monkeypatch.setattr(log_module, "FIRST_SECONDS", 60)
     replica = Replica(cluster, tmp_path, Talker, "only")
     try:
         write_messages(cluster, COMMANDS, order("a"))

@@ -13,13 +13,13 @@ from shoal.kafka.cluster import Cluster, until_kafka_answers
 from shoal.kafka.owner import Output
 from shoal.kafka.state_rows import stored_row
 from shoal.kafka.store import Store
-from shoal.messages.topics import LOGS, TOMBSTONE_LIFE_MS, Topic
+from shoal.messages.topics import TOMBSTONE_LIFE_MS, Topic
 
 Delivered = Callable[[KafkaError | None, KafkaRecord], None]
 
 PATIENCE_MS = 10
-LINES_SECONDS = 2
-"""The wait for the broker to confirm log lines. Once it has run out, none waits until the broker has caught up."""
+FIRST_SECONDS = 2
+"""The wait for a record that goes first. Once it has run out, none waits until the broker has caught up."""
 SIFTED_BYTES = 16 << 20
 ROW_BYTES = 200
 """About what a row takes in memory, beside its value."""
@@ -38,8 +38,8 @@ class Outputs:
         self._held.setdefault(output.topic, []).append(output)
         if not output.can_wait:
             self._release(output.topic)
-        if output.topic is LOGS and self._is_keeping_up:  # an agenda's end, on another topic, must not overtake lines
-            self._is_keeping_up = self._producer.flush(LINES_SECONDS) == 0
+        if output.topic.goes_first and self._is_keeping_up:
+            self._is_keeping_up = self._producer.flush(FIRST_SECONDS) == 0
 
     def write(self, local_ms: int) -> int | None:
         """Write what cannot wait longer. Gives the time until the rest must go."""

@@ -21,7 +21,7 @@ from shoal.kafka.marks import Marks, advance
 from shoal.kafka.state_rows import state_records
 from shoal.kafka.store import Store
 from shoal.messages.base import DeadLetter, Message, Stamp, Tick, ViewPosition
-from shoal.messages.topics import DEAD_LETTERS, LOGS, MAXIMUM_RECORD_BYTES, Topic
+from shoal.messages.topics import DEAD_LETTERS, MAXIMUM_RECORD_BYTES, Topic
 
 logger = logging.getLogger(__name__)
 
@@ -231,7 +231,7 @@ class Owner:
         return Stamp(self.core.NAME, self.partition, self._position.epoch, offset, index)
 
     def _send(self, outputs: list[Output]) -> None:
-        for output in sorted(outputs, key=lambda output: output.topic is not LOGS):  # lines go ahead of their end
+        for output in sorted(outputs, key=lambda output: not output.topic.goes_first):
             self._log.send(output)
 
     def tick_if_due(self, local_ms: int) -> int:

@@ -46,6 +46,8 @@ class Topic:
     """Messages that nobody is waiting on, so they may be held a moment to share a write."""
     is_fleeting: bool = False
     """Its records are for processes that run now: one that starts later makes no use of them."""
+    goes_first: bool = False
+    """An owner has the broker confirm its records before it writes the rest of a step's outputs."""
 
     @property
     def settings(self) -> dict[str, str]:
@@ -153,7 +155,8 @@ TASKS: dict[runners.RunnerService, Topic] = {
     )
     for service in get_args(runners.RunnerService)
 }
-LOGS = Topic("logs", "Logs", "What attempts print", "none", (runners.LogLines,), _kept(14))
+LOGS = Topic("logs", "Logs", "What attempts print", "none", (runners.LogLines,), _kept(14), goes_first=True)
+"""An agenda's end must not overtake its lines."""
 WORKSPACES = Topic(
     "workspaces", "Workspaces", "Workspaces to remove", "none", (runners.WorkspaceReleased,), partitioned=False
 )
